@@ -1,0 +1,1 @@
+"""Raw corpora to perplexity-filtered Megatron datasets."""

@@ -1,0 +1,1 @@
+"""The settings of `pipeline.yaml`: their definitions, and how the file is read."""

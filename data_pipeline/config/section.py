@@ -1,0 +1,41 @@
+"""What all sections of the settings share."""
+
+import difflib
+import re
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+
+class Section(BaseModel):
+    """Frozen settings that refuse unknown keys and suggest the nearest known one."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                nearest = difflib.get_close_matches(str(key), cls.model_fields, n=1)
+                hint = f"did you mean '{nearest[0]}'?" if nearest else f"known here: {', '.join(cls.model_fields)}"
+                raise ValueError(f"unknown setting '{key}'; {hint}")
+        return given
+
+
+def refuse_credentials(location: str) -> str:
+    """Settings are copied into manifests, reports and run history, so no URL among them may hold a secret."""
+    for url in re.findall(r"[\w+]+://.*?(?=::|$)", location):
+        parts = urlsplit(url)
+        if parts.password or (parts.scheme in ("http", "https") and (parts.query or parts.username)):
+            raise ValueError(
+                "a URL may not hold credentials or a query; give them in the environment (AWS_ACCESS_KEY_ID, "
+                "AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL) or in fsspec's configuration"
+            )
+    return location
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(refuse_credentials)]

@@ -1,0 +1,1 @@
+"""Perplexity scoring: windows of tokens in, summed losses out. Needs only torch, transformers and NumPy."""

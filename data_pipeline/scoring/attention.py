@@ -1,0 +1,130 @@
+"""Causal attention over windows laid end to end, plugged into transformers' attention interface.
+
+Each window is attended to by itself, so no mask over the whole row exists and nothing passes between windows, not
+even a NaN. Whatever a model asks for that is not done here raises, and the model then takes a plainer path.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+
+from data_pipeline.scoring.batches import Pack
+
+_NAME = "packed_windows"
+_CPU_BLOCK = 64
+"""Queries at a time: few enough that their scores stay in the core's cache and that little is computed to be masked."""
+_CUDA_BLOCK = 1024
+
+
+@dataclass(frozen=True)
+class _Mask:
+    """What stands in for a layer's mask."""
+
+    reach: int | None
+    """In a sliding-window layer, how many keys a query sees, its own included."""
+
+
+def use_packed_attention(model: PreTrainedModel) -> None:
+    """Switch a model over. Its forward pass then needs the keyword argument `pack`."""
+    AttentionInterface.register(_NAME, _attend)
+    AttentionMaskInterface.register(_NAME, _describe_mask)
+    model.set_attn_implementation(_NAME)
+    if model.config.get_text_config()._attn_implementation != _NAME:
+        raise NotImplementedError("the model has no attention interface")
+
+
+def _describe_mask(*, local_size: int | None = None, use_vmap: bool = False, **_: Any) -> _Mask:
+    if use_vmap:
+        raise NotImplementedError("the model has a mask pattern of its own")
+    return _Mask(local_size)
+
+
+def _attend(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: _Mask,
+    *,
+    pack: Pack,
+    scaling: float | None = None,
+    softcap: float | None = None,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    """Takes (1, heads, rows, width) and returns (1, rows, heads, width)."""
+    if any(options.get(name) is not None for name in ("s_aux", "position_bias")):
+        raise NotImplementedError("the model has attention sinks or biases")
+    scale = query.shape[-1] ** -0.5 if scaling is None else scaling
+    query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
+    if softcap is None and _flash_applies(query, value):
+        return flash_attention(query, key, value, pack, scale, mask.reach)[None], None
+    output = value.new_empty(*query.shape[:2], value.shape[-1])
+    for begin, end in pairwise(pack.bounds):
+        rows = slice(begin, end)
+        _blocked_attention(query[rows], key[rows], value[rows], output[rows], scale, mask.reach, softcap)
+    return output[None], None
+
+
+def _flash_applies(query: Tensor, value: Tensor) -> bool:
+    width = query.shape[-1]
+    return (
+        query.is_cuda and query.dtype == torch.bfloat16 and width == value.shape[-1] and width % 8 == 0 and width <= 256
+    )
+
+
+def flash_attention(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: float, reach: int | None) -> Tensor:
+    """PyTorch's own variable-length kernel, on (rows, heads, width). It takes grouped keys as they are."""
+    longest = max(end - begin for begin, end in pairwise(pack.bounds))
+    # torch.nn.attention.varlen wraps this operator, with a signature that changes between releases.
+    return torch.ops.aten._flash_attention_forward(
+        query,
+        key,
+        value,
+        pack.device_bounds,
+        pack.device_bounds,
+        longest,
+        longest,
+        0.0,  # dropout_p
+        True,  # is_causal
+        False,  # return_debug_mask
+        scale=scale,
+        window_size_left=-1 if reach is None else reach - 1,
+        window_size_right=0,
+    )[0]
+
+
+def _blocked_attention(
+    query: Tensor, key: Tensor, value: Tensor, output: Tensor, scale: float, reach: int | None, softcap: float | None
+) -> None:
+    """One window, as matrix products over blocks of queries. All tensors are (rows, heads, width)."""
+    rows, key_heads, _ = key.shape
+    group = query.shape[1] // key_heads
+    block = _CUDA_BLOCK if query.is_cuda else _CPU_BLOCK
+    # Query heads that share a key head become extra rows of one product: (key heads, rows * group, width).
+    query = (query * scale).unflatten(1, (key_heads, group)).transpose(0, 1).flatten(1, 2)
+    key, value = key.transpose(0, 1), value.transpose(0, 1)
+    output = output.unflatten(1, (key_heads, group)).transpose(0, 1)
+    for begin in range(0, rows, block):
+        end = min(begin + block, rows)
+        first = 0 if reach is None else max(0, begin + 1 - reach)
+        scores = torch.bmm(query[:, begin * group : end * group].contiguous(), key[:, first:end].contiguous().mT)
+        if softcap is not None:
+            scores.div_(softcap).tanh_().mul_(softcap)
+        future = _future(block, group, scores.dtype, scores.device)
+        scores[:, :, begin - first :] += future[: (end - begin) * group, : end - begin]
+        if reach is not None and end > reach:
+            at = torch.arange(first, end, device=scores.device)
+            too_far = at[begin - first :, None] - at >= reach
+            scores.masked_fill_(too_far.repeat_interleave(group, 0), -torch.inf)
+        output[:, begin:end] = torch.bmm(scores.softmax(-1), value[:, first:end].contiguous()).unflatten(1, (-1, group))
+
+
+@lru_cache
+def _future(block: int, group: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The causal mask of a block's queries against the block's own keys."""
+    return torch.full((block, block), -torch.inf, dtype=dtype, device=device).triu(1).repeat_interleave(group, 0)

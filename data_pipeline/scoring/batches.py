@@ -1,0 +1,73 @@
+"""Groups windows into batches, and lays a batch out as one row of tokens.
+
+Batches are greedy runs of consecutive windows, so they depend on the sequence of windows alone, and a sequence that
+is resumed at a batch's boundary gives the same batches from there on.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from data_pipeline.scoring.windows import Window
+
+
+def batched(windows: Iterable[Window], budget: int) -> Iterator[list[Window]]:
+    """Runs of windows with at most `budget` tokens in all. A longer window is a run by itself."""
+    batch: list[Window] = []
+    tokens = 0
+    for window in windows:
+        if batch and tokens + len(window.tokens) > budget:
+            yield batch
+            batch, tokens = [], 0
+        batch.append(window)
+        tokens += len(window.tokens)
+    if batch:
+        yield batch
+
+
+def window_sums(token_losses: np.ndarray, windows: Sequence[Window]) -> np.ndarray:
+    """Each window's loss, from those of all the scored tokens. A NaN stays in its own window."""
+    owners = np.repeat(np.arange(len(windows)), [window.scored for window in windows])
+    return np.bincount(owners, weights=token_losses, minlength=len(windows)).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Windows end to end. A window's last token is only predicted, so it takes no row."""
+
+    tokens: torch.Tensor
+    """(1, rows)"""
+    positions: torch.Tensor
+    """(1, rows), from 0 in each window."""
+    bounds: list[int]
+    """The first row of each window, then the number of rows."""
+    device_bounds: torch.Tensor
+    """`bounds` as int32 on the device."""
+    scored_rows: torch.Tensor
+    """The rows whose prediction is scored."""
+    targets: torch.Tensor
+    """The token that follows each of `scored_rows`."""
+
+
+def pack(windows: Sequence[Window], device: torch.device, multiple: int = 1) -> Pack:
+    """Lay windows out on a device. An unscored filler window rounds the rows up to a `multiple`."""
+    inputs = [window.tokens[:-1] for window in windows]
+    if filler := -sum(map(len, inputs)) % multiple:
+        inputs.append(np.zeros(filler, dtype=np.int64))
+    bounds = np.cumsum([0, *map(len, inputs)])
+
+    def send(parts: list[np.ndarray], dtype: type = np.int64) -> torch.Tensor:
+        tensor = torch.from_numpy(np.concatenate(parts, dtype=dtype))
+        # From pinned memory the copy is queued behind the device's work; otherwise it waits for that work.
+        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+    return Pack(
+        tokens=send(inputs)[None],
+        positions=send([np.arange(len(tokens)) for tokens in inputs])[None],
+        bounds=bounds.tolist(),
+        device_bounds=send([bounds], np.int32),
+        scored_rows=send([np.arange(end - w.scored, end) for w, end in zip(windows, bounds[1:], strict=False)]),
+        targets=send([window.tokens[len(window.tokens) - window.scored :] for window in windows]),
+    )

@@ -1,0 +1,103 @@
+"""Loads a causal language model in fp32, from safetensors alone, and refuses whatever would score wrongly."""
+
+import copy
+import itertools
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from safetensors import SafetensorError
+from torch import nn
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
+from transformers.utils import logging
+
+from data_pipeline.errors import UserError
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silence transformers' progress bars and advice, which concern training and generation."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            logging.disable_progress_bar()
+            yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def load_model(name: str) -> PreTrainedModel:
+    """The model in a folder or on the hub, on the CPU, with its own attention."""
+    config = _load_config(name)
+    # PyTorch's fused attention has no soft cap.
+    capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
+    try:
+        model, report = AutoModelForCausalLM.from_pretrained(
+            name,
+            config=config,
+            dtype=torch.float32,
+            # Naming one, even None, overrides a config.json that asks for a kernel from the hub.
+            attn_implementation="eager" if capped else None,
+            use_safetensors=True,
+            trust_remote_code=False,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    except (OSError, ValueError, ImportError, SafetensorError) as error:
+        raise UserError(f"Cannot load the safetensors weights of the model {name}: {_first_line(error)}") from error
+    if random := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
+        raise UserError(
+            f"The model {name} lacks {len(random)} weights of the shapes that its config.json describes, such as "
+            f"{random[0]}. They would be random. Use a complete causal language model."
+        )
+    model.eval().requires_grad_(False)
+    _require_causal(model, name)
+    return model
+
+
+def replica(module: Module) -> Module:
+    """A copy whose modules and settings can be changed freely, and which shares the original's tensors."""
+    shared: dict[int, Any] = {id(tensor): tensor for tensor in itertools.chain(module.parameters(), module.buffers())}
+    return copy.deepcopy(module, shared)
+
+
+def _load_config(name: str) -> PreTrainedConfig:
+    try:
+        stated, _ = PreTrainedConfig.get_config_dict(name)
+        if "auto_map" in stated and stated.get("model_type") not in CONFIG_MAPPING_NAMES:
+            raise UserError(f"The model {name} needs its own remote code, which is never run. Choose another model.")
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read the config.json of the model {name}: {_first_line(error)}") from error
+    if config.is_encoder_decoder or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise _not_causal(name, config)
+    return config
+
+
+@torch.inference_mode()
+def _require_causal(model: PreTrainedModel, name: str) -> None:
+    """transformers loads BERT and its kin as "causal" models, though they read ahead; only behaviour tells."""
+    logits = model(input_ids=torch.tensor([[5, 6, 7, 8], [5, 6, 9, 10]]), use_cache=False).logits[:, :2]
+    if (logits[0] - logits[1]).abs().max() > 1e-4 * logits.abs().max():
+        raise _not_causal(name, model.config)
+
+
+def _not_causal(name: str, config: PreTrainedConfig) -> UserError:
+    return UserError(
+        f"The model {name} ({config.model_type}) is not a causal language model, so it gives no perplexity. "
+        "Choose one that predicts the next token, such as HuggingFaceTB/SmolLM2-135M."
+    )
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

@@ -1,0 +1,88 @@
+"""Parquet and Arrow files. Parquet is streamed page by page; Arrow one stored record batch at a time."""
+
+import io
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from data_pipeline.config.reading import Reading
+from data_pipeline.readers import names, streams
+from data_pipeline.readers.listing import RawFile
+from data_pipeline.readers.records import Batch
+from data_pipeline.readers.tables import check_columns, table_batches
+
+_PIECE_BYTES = 4 << 20
+# A row group's stated size says little when a dictionary holds the texts, so the rows per piece are capped too.
+_PIECE_ROWS = 1024
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def row_group_sizes(source: Reading, file: RawFile) -> list[int]:
+    with _open_seekable(source, file) as stream:
+        metadata = pq.ParquetFile(stream).metadata
+    return [metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups)]
+
+
+def read_parquet(source: Reading, file: RawFile, start: int, stop: int | None, skip: int) -> Iterator[Batch]:
+    """Reads the row groups in [start, stop)."""
+    with _open_seekable(source, file) as stream:
+        parquet = pq.ParquetFile(stream, buffer_size=_PIECE_BYTES, pre_buffer=False, page_checksum_verification=True)
+        check_columns(parquet.schema_arrow, source)
+        first_row = sum(parquet.metadata.row_group(index).num_rows for index in range(start))
+        pieces = _parquet_pieces(parquet, range(start, parquet.num_row_groups if stop is None else stop))
+        yield from table_batches(pieces, source, skip=skip, first_row=first_row)
+
+
+def read_arrow(source: Reading, file: RawFile, skip: int) -> Iterator[Batch]:
+    """Reads either layout: the file (Feather), or the stream that `datasets` writes."""
+    with _open_seekable(source, file) as stream:
+        is_file = stream.read(6) == b"ARROW1"
+        if not is_file and stream.seek(0, io.SEEK_END) >= 8:
+            # Arrow itself takes a stream that stops between two batches for a whole one.
+            stream.seek(-8, io.SEEK_END)
+            if stream.read(8) != _END_OF_STREAM:
+                raise EOFError("Arrow's end-of-stream marker is missing")
+        stream.seek(0)
+        reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
+        check_columns(reader.schema, source)
+        pieces = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+        yield from table_batches(map(_checked, pieces), source, skip=skip)
+
+
+def _checked(piece: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow trusts the offsets in a file, and corrupt ones would crash the process."""
+    for column in piece.columns:
+        # Invalid UTF-8 costs one record later on, not the file.
+        as_bytes = {pa.string(): pa.binary(), pa.large_string(): pa.large_binary()}.get(column.type)
+        column.validate()
+        (column.view(as_bytes) if as_bytes else column).validate(full=True)
+    return piece
+
+
+def _parquet_pieces(parquet: pq.ParquetFile, groups: range) -> Iterator[pa.RecordBatch]:
+    for index in groups:
+        group = parquet.metadata.row_group(index)
+        rows = min(max(_PIECE_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), _PIECE_ROWS)
+        count = 0
+        for piece in parquet.iter_batches(rows, row_groups=[index], use_threads=False):
+            count += len(piece)
+            yield piece
+        if count != group.num_rows:
+            raise EOFError(f"row group {index} has {count:,} of its {group.num_rows:,} rows")
+
+
+@contextmanager
+def _open_seekable(source: Reading, file: RawFile) -> Iterator[BinaryIO]:
+    if names.compression_of(file.name) is None:
+        with streams.open_stored(source, file, random_access=True) as stream:
+            yield stream
+        return
+    with streams.open_content(source, file) as content, tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(content, copy)
+        copy.seek(0)
+        yield copy

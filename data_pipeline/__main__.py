@@ -1,0 +1,3 @@
+from data_pipeline.cli.app import main
+
+main()

@@ -1,0 +1,129 @@
+"""The commands and their options. Each imports what it needs when it runs, so that `--help` is quick."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from data_pipeline.errors import UserError
+
+app = typer.Typer(
+    help="Turns raw corpora into perplexity-filtered Megatron datasets.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Config = Annotated[
+    Path | None,
+    typer.Option("--config", metavar="FILE", help="Default: $DATA_PIPELINE_CONFIG, else ./pipeline.yaml."),
+]
+Sources = Annotated[list[str] | None, typer.Option("--source", metavar="NAME", help="Only this source; repeatable.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings for this call, such as sampling.seed=7.")
+]
+
+
+def _config(context: typer.Context, given: Path | None) -> Path:
+    from data_pipeline.config.load import config_path
+
+    return config_path(given or context.obj)
+
+
+@app.callback()
+def _before_any_command(context: typer.Context, config: Config = None) -> None:
+    context.obj = config
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    demo: Annotated[bool, typer.Option("--demo", help="Also gather two small sources from Python itself.")] = False,
+) -> None:
+    """Write a commented pipeline.yaml, and Dagster's two files."""
+    from data_pipeline.cli.project import init_project
+
+    init_project(folder, demo=demo)
+
+
+@app.command()
+def run(context: typer.Context, overrides: Overrides = None, source: Sources = None, config: Config = None) -> None:
+    """Build what is out of date."""
+    from data_pipeline.cli.running import run_sources
+
+    raise typer.Exit(0 if run_sources(_config(context, config), overrides or [], source) else 1)
+
+
+@app.command()
+def plan(context: typer.Context, overrides: Overrides = None, source: Sources = None, config: Config = None) -> None:
+    """Say what `run` would do and why, changing nothing."""
+    from data_pipeline.cli.running import show_plan
+
+    raise typer.Exit(0 if show_plan(_config(context, config), overrides or [], source) else 1)
+
+
+@app.command()
+def ui(context: typer.Context, port: int = 3000, config: Config = None) -> None:
+    """Start Dagster's UI and daemon on loopback."""
+    from data_pipeline.cli.project import start_ui
+
+    start_ui(_config(context, config), port)
+
+
+@app.command()
+def inspect(
+    context: typer.Context,
+    source: Annotated[str | None, typer.Argument(metavar="[SOURCE]")] = None,
+    document: Annotated[int | None, typer.Option(help="A document's position in the dataset, from 0.")] = None,
+    token: Annotated[int | None, typer.Option(help="A token's offset in the dataset, from 0.")] = None,
+    file: Annotated[str | None, typer.Option(help="A raw file, relative to the source; with --line or --row.")] = None,
+    line: Annotated[int | None, typer.Option(help="A line of that file, from 1.")] = None,
+    row: Annotated[int | None, typer.Option(help="A record of that file, from 0.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with the whole text.")] = False,
+    config: Config = None,
+) -> None:
+    """Trace a document or token to its line, or a line to its fate."""
+    from data_pipeline.cli.inspecting import Target, show
+
+    show(_config(context, config), source, Target(document, token, file, line, row), as_json=as_json)
+
+
+@app.command()
+def verify(
+    context: typer.Context,
+    prefix: Annotated[str | None, typer.Argument(metavar="[PREFIX]", help="Any Megatron dataset instead.")] = None,
+    source: Sources = None,
+    config: Config = None,
+) -> None:
+    """Check the published datasets, byte for byte."""
+    from data_pipeline.cli.upkeep import verify_prefix, verify_sources
+
+    raise typer.Exit(
+        0 if (verify_prefix(prefix) if prefix else verify_sources(_config(context, config), source)) else 1
+    )
+
+
+@app.command()
+def clean(
+    context: typer.Context,
+    source: Sources = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
+    scores: Annotated[bool, typer.Option("--scores", help="Also the scores of other models and windows.")] = False,
+    config: Config = None,
+) -> None:
+    """Remove old versions, which no trainer may still be reading."""
+    from data_pipeline.cli.upkeep import clean_sources
+
+    clean_sources(_config(context, config), source, dry_run=dry_run, scores=scores)
+
+
+def main() -> None:
+    try:
+        app()
+    except (UserError, OSError) as error:
+        from data_pipeline.cli.terminal import complain
+
+        complain(str(error))
+        sys.exit(1)

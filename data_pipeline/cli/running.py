@@ -1,0 +1,117 @@
+"""`run` and `plan`."""
+
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from data_pipeline.cli.project import dagster_home
+from data_pipeline.cli.terminal import complain, say, say_table, showing_progress
+from data_pipeline.config.load import chosen_sources, load_settings
+from data_pipeline.config.pipeline import Pipeline
+from data_pipeline.errors import UserError
+from data_pipeline.formats.published import Blend, Dataset
+from data_pipeline.progress import duration
+from data_pipeline.stages.blend import DATA_ARGS, Waiting, is_published, wanted_blend
+from data_pipeline.stages.build import Build, look_at
+from data_pipeline.stages.report import write_report
+from data_pipeline.stages.status import notices, why_stale
+from data_pipeline.store.output import open_output
+
+log = logging.getLogger(__name__)
+
+
+def run_sources(config: Path, overrides: Sequence[str], names: list[str] | None) -> bool:
+    """One Dagster run for each stale source. A source that fails does not stop the others."""
+    started, settings = time.monotonic(), load_settings(config, overrides)
+    names = chosen_sources(settings, names)
+    with showing_progress():
+        stale, failed = _stale(settings, names)
+        blend = None if stale or failed else wanted_blend(settings)
+        if isinstance(blend, Blend) and not is_published(settings, blend):
+            stale = names[:1]  # Any source's run ends with the blend.
+        if stale:
+            failed |= _launch(config, overrides, stale)
+            blend = None
+    for message in dict.fromkeys(failed.values()):
+        complain(f"{', '.join(name for name in failed if failed[name] == message)}: {message}")
+    if done := [look_at(settings, name) for name in names if name not in failed]:
+        say(f"Built in {duration(time.monotonic() - started)}.\n" if set(stale) - set(failed) else "Up to date.\n")
+        _summarize(settings, done, blend or wanted_blend(settings))
+    return not failed
+
+
+def _stale(settings: Pipeline, names: list[str]) -> tuple[list[str], dict[str, str]]:
+    stale, failed = [], {}
+    for name in names:
+        try:
+            build = look_at(settings, name)
+            if reasons := why_stale(build):
+                log.info("%s: %s", name, "; ".join(reasons))
+                stale.append(name)
+            else:
+                for notice in notices(build):
+                    log.warning("%s: %s", name, notice)
+        except UserError as error:
+            failed[name] = str(error)
+    return stale, failed
+
+
+def _launch(config: Path, overrides: Sequence[str], names: list[str]) -> dict[str, str]:
+    from data_pipeline.orchestration.launch import Launcher
+
+    launcher = Launcher(config, overrides, dagster_home(config))
+    try:
+        return {name: failure for name in names if (failure := launcher.run(name))}
+    except KeyboardInterrupt:
+        log.info("Interrupted. Finished work is kept: the same command carries on from here.")
+        raise SystemExit(130) from None
+
+
+def say_counts(datasets: Sequence[Dataset], blend: Blend | None = None) -> None:
+    shares = {part.source: f"{part.share:.1%}" for part in blend.sources} if blend else {}
+    rows = [("source", "read", "kept", "tokens", "blend" if blend else "", "dropped")]
+    for dataset in datasets:
+        counts = (f"{count:,}" for count in (dataset.read, dataset.kept, dataset.tokens))
+        dropped = ", ".join(f"{count:,} {reason}" for reason, count in dataset.dropped.items())
+        rows.append((dataset.source, *counts, shares.get(dataset.source, ""), dropped or "none"))  # type: ignore[arg-type]
+    say_table(rows, "<>>>><")
+
+
+def _summarize(settings: Pipeline, builds: list[Build], blend: Blend | Waiting) -> None:
+    root = open_output(settings.output)
+    datasets = [dataset for build in builds if (dataset := build.published())]
+    published = blend if isinstance(blend, Blend) and is_published(settings, blend) else None
+    say_counts(datasets, published)
+    say()
+    places = [("Dataset", str(root / dataset.prefix)) for dataset in datasets]
+    places.append(("Blend", str(root / DATA_ARGS) if published else f"not published: {blend}"))
+    say_table([*places, ("Report", str(write_report(settings)))], "<<")
+
+
+def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -> bool:
+    from data_pipeline.stages.plan import plan
+
+    settings = load_settings(config, overrides)
+    names, failed = chosen_sources(settings, names), []
+    for name in names:
+        try:
+            build = look_at(settings, name)
+            planned = plan(build)
+        except UserError as error:
+            complain(f"{name}: {error}")
+            failed.append(name)
+            continue
+        say(f"{name}: {'; '.join(planned.reasons) or 'up to date'}")
+        if planned.steps:
+            say_table([("", asset, step) for asset, step in planned.steps.items()], "<<<")
+        for notice in notices(build):
+            say(f"  {notice}")
+    blend = wanted_blend(settings)
+    if isinstance(blend, Blend):
+        say(f"blend: {'up to date' if is_published(settings, blend) else 'publish; its weights or paths changed'}")
+    elif left := [name for name in blend.sources if name not in names or name in failed]:
+        say(f"blend: not published until these are up to date too: {', '.join(left)}")
+    else:
+        say("blend: publish once the sources are built")
+    return not failed

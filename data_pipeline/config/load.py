@@ -1,0 +1,112 @@
+"""Reads `pipeline.yaml` and dotted overrides into validated settings, with relative paths made absolute."""
+
+import difflib
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from data_pipeline.config.pipeline import Pipeline, Source
+from data_pipeline.errors import UserError
+
+CONFIG_VARIABLE = "DATA_PIPELINE_CONFIG"
+
+
+def config_path(given: Path | str | None = None) -> Path:
+    return Path(given or os.environ.get(CONFIG_VARIABLE) or "pipeline.yaml").expanduser().absolute()
+
+
+def load_settings(path: Path | str | None = None, overrides: Sequence[str] = ()) -> Pipeline:
+    """`overrides` are `KEY=VALUE`, with dotted keys and YAML values."""
+    path = config_path(path)
+    try:
+        given = _parse(path.read_bytes(), str(path))
+    except FileNotFoundError:
+        raise UserError(f"{path} does not exist. `data-pipeline init` writes one; --config names another.") from None
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+    if not isinstance(given, dict):
+        raise UserError(f"{path}: expected settings such as 'tokenizer:' and 'sources:'")
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not (key and equals):
+            raise UserError(f"'{override}' is not an override; write KEY=VALUE, such as sampling.seed=7")
+        given = _overridden(given, key.split("."), _parse(value, f"the override of {key}"))
+    try:
+        return _anchored(Pipeline.model_validate(given), path.parent)
+    except ValidationError as error:
+        where = f"{path} with its overrides" if overrides else str(path)
+        raise UserError(f"{where}: " + "\n".join(map(_describe, error.errors()))) from None
+
+
+def chosen_sources(settings: Pipeline, names: Iterable[str] | None) -> list[str]:
+    """The named sources, or all."""
+    chosen = list(dict.fromkeys(names or settings.sources))
+    for name in chosen:
+        if name not in settings.sources:
+            nearest = difflib.get_close_matches(name, settings.sources, n=1)
+            hint = f"did you mean '{nearest[0]}'?" if nearest else f"there are: {', '.join(settings.sources)}"
+            raise UserError(f"There is no source '{name}'; {hint}")
+    return chosen
+
+
+def _parse(text: bytes | str, origin: str) -> Any:
+    # YAML 1.2: a source called `no` stays a string, and a repeated key is an error instead of a lost source.
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
+        # Only the problem's first words: the rest quotes values, which may be secret.
+        problem = str(error.problem).split(" with value")[0]
+        raise UserError(f"{origin}, line {error.problem_mark.line + 1}: {problem}") from None
+    except YAMLError as error:
+        raise UserError(f"{origin} is not UTF-8 text: {str(error).splitlines()[0]}") from None
+
+
+def _overridden(section: Any, keys: list[str], value: Any) -> Any:
+    """A copy, because YAML anchors let two sources share one mapping."""
+    if not keys:
+        return value
+    section = {str(key): held for key, held in section.items()} if isinstance(section, dict) else {}
+    # A source's name may itself hold dots.
+    size = next((n for n in range(len(keys), 1, -1) if ".".join(keys[:n]) in section), 1)
+    key = ".".join(keys[:size])
+    return section | {key: _overridden(section.get(key), keys[size:], value)}
+
+
+def _describe(error: Any) -> str:
+    if error["type"] == "missing":
+        message = "this setting is required"
+    elif error["type"] == "model_type":
+        example = {"sources": "path", "tokenizer": "name", "scoring": "model"}.get(error["loc"][0], "key")
+        message = f"expected settings, as in {{{example}: ...}}"
+    else:
+        message = error["msg"].removeprefix("Value error, ")
+    place = ".".join(map(str, error["loc"]))
+    return f"{place}: {message}" if place else message
+
+
+def _anchored(settings: Pipeline, base: Path) -> Pipeline:
+    def absolute(location: str) -> str:
+        location = location.removeprefix("file://")
+        return location if "://" in location else os.path.abspath(base / os.path.expanduser(location))
+
+    def local_or_hub(name: str) -> str:
+        return absolute(name) if name.startswith((".", "~")) or os.path.exists(absolute(name)) else name
+
+    def source(given: Source) -> Source:
+        path, dataset = given.path and absolute(given.path), given.dataset and local_or_hub(given.dataset)
+        return given.model_copy(update={"path": path, "dataset": dataset})
+
+    tokenizer, scoring = settings.tokenizer, settings.scoring
+    return settings.model_copy(
+        update={
+            "output": absolute(settings.output).rstrip("/"),
+            "tokenizer": tokenizer.model_copy(update={"name": local_or_hub(tokenizer.name)}),
+            "scoring": scoring and scoring.model_copy(update={"model": local_or_hub(scoring.model)}),
+            "sources": {name: source(given) for name, given in settings.sources.items()},
+        }
+    )

@@ -1,0 +1,130 @@
+"""The whole of `pipeline.yaml`.
+
+Every setting goes into the fingerprint of the results that depend on it. Only `output`, `execution`, `schedule` and a
+source's `max_unreadable` change no result.
+"""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from data_pipeline.config.reading import Reading
+from data_pipeline.config.sampling import Sampling, Share
+from data_pipeline.config.section import Location, Section
+
+RESERVED_NAMES = ("blend", "report.html")
+
+
+class Tokenizer(Section):
+    name: Location
+    """A Hugging Face name, a folder, or a `tokenizer.json` file."""
+    revision: str | None = None
+    """Branch, tag or commit on the hub. Whatever it means at first use stays pinned in the output folder."""
+    bos: bool | None = None
+    """Start each document with BOS. Default: as the tokenizer's own template does."""
+    eod: str | None = None
+    """The token that ends each document. Default: the tokenizer's EOS, else its SEP."""
+    parse_special_tokens: bool = False
+    """Turn text that spells a special token into that token, instead of treating it as ordinary text."""
+
+
+class Scoring(Section):
+    model: Location = "HuggingFaceTB/SmolLM2-135M"
+    """The reference causal language model: a Hugging Face name or a folder."""
+    revision: str | None = None
+    """As for the tokenizer."""
+    window: Annotated[int, Field(ge=2)] = 1024
+    """Tokens in one pass of the model, the start token included. Capped by the model's context."""
+    overlap: NonNegativeInt = 0
+    """Tokens of earlier context in each window after the first."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """`auto` takes bf16 where the hardware has it and the model agrees with fp32."""
+    adaptive: bool = False
+    """Stop scoring a long document once it is clearly on one side of every cut."""
+
+    @model_validator(mode="after")
+    def _leaves_room(self) -> Self:
+        if self.overlap > self.window - 2:
+            raise ValueError(f"an overlap of {self.overlap} leaves no new tokens in a window of {self.window}")
+        return self
+
+
+class Execution(Section):
+    engine: Literal["local"] = "local"
+    """Where the work runs."""
+    workers: PositiveInt | None = None
+    """CPU cores to use. Default: all."""
+    device: str = "auto"
+    """Where scoring runs: `auto` (every visible GPU, else the CPU), `cpu`, `cuda` or `cuda:N`."""
+
+    @field_validator("device")
+    @classmethod
+    def _is_a_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+            raise ValueError(f"expected auto, cpu, cuda or cuda:N, not '{device}'")
+        return device
+
+
+class Source(Reading):
+    weight: PositiveFloat | None = None
+    """This source's share of the blend's tokens."""
+    max_unreadable: Share = 0.001
+    """Fail if more than this share of the records cannot be read."""
+    sampling: Sampling = Sampling()
+    """Overrides of the top-level `sampling`, key by key."""
+
+    def reading_options(self) -> dict[str, Any]:
+        """The settings that decide what one file's bytes are read as."""
+        # A hub dataset's listing is stored, so what it leaves out counts too.
+        ignored = {"path", "limit"} if self.dataset else {"path", "limit", "exclude"}
+        return self.model_dump(mode="json", include=set(Reading.model_fields) - ignored)
+
+
+class Pipeline(Section):
+    output: Location = "out"
+    """The folder or URL that everything is written under."""
+    tokenizer: Tokenizer
+    scoring: Scoring | None = Scoring()
+    """`null` turns scoring off, and with it every rule on perplexity."""
+    sampling: Sampling = Sampling()
+    execution: Execution = Execution()
+    schedule: str | None = None
+    """A cron expression, in UTC: at these times, build the sources that are out of date."""
+    sources: Annotated[dict[str, Source], Field(min_length=1)]
+
+    @field_validator("sources")
+    @classmethod
+    def _have_usable_names(cls, sources: dict[str, Source]) -> dict[str, Source]:
+        taken = dict.fromkeys(RESERVED_NAMES, "the output folder uses that name itself")
+        for name in sources:
+            if not re.fullmatch(r"[^\W_]([\w-]|\.(?=\w)){0,99}", name):
+                raise ValueError(f"'{name}' cannot name a source: use letters and digits, with - _ or . between them")
+            if name.lower() in taken:
+                raise ValueError(f"'{name}' cannot name a source: {taken[name.lower()]}")
+            taken[name.lower()] = f"it differs from '{name}' only in letter case"
+        return sources
+
+    @field_validator("sources")
+    @classmethod
+    def _leave_a_share(cls, sources: dict[str, Source]) -> dict[str, Source]:
+        unweighted = [name for name, source in sources.items() if source.weight is None]
+        given = sum(source.weight or 0 for source in sources.values())
+        if unweighted and given > 1 - 1e-9:
+            raise ValueError(
+                f"the weights add up to {given:g}, which leaves no share for {', '.join(unweighted)}; "
+                "give every source a weight, or keep the sum below 1"
+            )
+        return sources
+
+    @model_validator(mode="after")
+    def _overrides_fit(self) -> Self:
+        for name in self.sources:
+            try:
+                self.sampling_for(name)
+            except ValueError:
+                raise ValueError(f"sources.{name}.sampling puts a min above the max that it inherits") from None
+        return self
+
+    def sampling_for(self, source: str) -> Sampling:
+        return self.sampling.overridden(self.sources[source].sampling)

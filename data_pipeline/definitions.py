@@ -1,0 +1,6 @@
+"""The Dagster code location, for `$DATA_PIPELINE_CONFIG` or else `./pipeline.yaml`."""
+
+from data_pipeline.config.load import config_path
+from data_pipeline.orchestration.project import build_definitions
+
+defs = build_definitions(config_path())

@@ -1,0 +1,74 @@
+"""Maps a function over shards on this machine's cores."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from functools import partial
+from typing import TypeVar
+
+import loky
+
+from data_pipeline.errors import UserError
+from data_pipeline.execution.ordered import ordered_map
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+# Costs are in bytes of text. Opening and writing a shard's files costs about as much as this many:
+COST_OF_A_TASK = 200_000
+# Small tasks travel together, up to this cost.
+COST_OF_A_TRIP = 8_000_000
+# Below this, starting the workers takes longer than they save.
+WORTH_A_POOL = 200_000_000
+
+
+def map_shards(
+    function: Callable[[Task], Result], tasks: Sequence[Task], sizes: Sequence[int], *, workers: int | None
+) -> Iterator[Result]:
+    """Yield `function(task)` in the tasks' order. `function` writes its data to the store and returns little."""
+    costs = [size + COST_OF_A_TASK for size in sizes]
+    workers = min(workers or loky.cpu_count(), len(tasks))
+    if workers <= 1 or sum(costs) < WORTH_A_POOL:
+        yield from map(function, tasks)
+        return
+    one_thread = {"OMP_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+    pool = loky.ProcessPoolExecutor(workers, initializer=_follow, initargs=(os.getpid(),), env=one_thread)
+    try:
+        # Results are small, so the workers may run far ahead of one slow task.
+        for results in ordered_map(pool, partial(_run_all, function), _trips(tasks, costs), ahead=64 * workers):
+            yield from results
+    except BrokenExecutor:
+        raise UserError(
+            "A worker process died, most likely killed for lack of memory. Finished work is kept: run again, "
+            "if need be with a lower execution.workers."
+        ) from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _trips(tasks: Sequence[Task], costs: list[int]) -> Iterator[Sequence[Task]]:
+    start = total = 0
+    for stop, cost in enumerate(costs, 1):
+        total += cost
+        if total >= COST_OF_A_TRIP or stop == len(costs):
+            yield tasks[start:stop]
+            start, total = stop, 0
+
+
+def _run_all(function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    return [function(task) for task in tasks]
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,29 @@
+"""Puts together the Dagster definitions for one configuration file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import dagster as dg
+
+from data_pipeline.config.load import load_settings
+from data_pipeline.orchestration.assets import pipeline_assets
+from data_pipeline.orchestration.automation import change_sensor, cron_schedule
+from data_pipeline.orchestration.resource import PipelineResource
+
+JOB = "build_source"
+
+
+def build_definitions(config: Path, overrides: Sequence[str] = ()) -> dg.Definitions:
+    settings = load_settings(config, overrides)
+    # Static, because Dagster's command line cannot materialize a dynamic partition on a fresh instance.
+    sources = dg.StaticPartitionsDefinition(list(settings.sources))
+    job = dg.define_asset_job(JOB, description="Builds one source, and the blend if all sources are then up to date.")
+    return dg.Definitions(
+        assets=pipeline_assets(sources),
+        jobs=[job],
+        sensors=[change_sensor(config, JOB, list(settings.sources))],
+        schedules=[cron_schedule(config, JOB, settings)] if settings.schedule else [],
+        resources={"pipeline": PipelineResource(config_file=str(config), overrides=list(overrides))},
+        # A process for each step would cost seconds; the stages do their own parallel work.
+        executor=dg.in_process_executor,
+    )

@@ -1,0 +1,70 @@
+"""What an asset needs from its run: the settings, and its source, locked until the run ends."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Self
+
+import dagster as dg
+from pydantic import Field, PrivateAttr
+
+from data_pipeline.config.load import chosen_sources, load_settings
+from data_pipeline.config.pipeline import Pipeline
+from data_pipeline.errors import UserError
+from data_pipeline.orchestration.killed_runs import end_killed_runs, sign_of_life
+from data_pipeline.stages.build import Build, open_build
+
+
+class PipelineResource(dg.ConfigurableResource):
+    """The settings of `pipeline.yaml`, read when a run starts."""
+
+    config_file: str = Field(description="The configuration file.")
+    overrides: list[str] = Field(
+        default=[], description="Settings for this run alone, as KEY=VALUE, such as sampling.seed=7."
+    )
+    _held: ExitStack = PrivateAttr(default_factory=ExitStack)
+    _settings: Pipeline | None = PrivateAttr(default=None)
+    _builds: dict[str, Build] = PrivateAttr(default_factory=dict)
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
+        self._settings, self._builds = None, {}
+        with ExitStack() as self._held:
+            if context.instance and context.run:
+                end_killed_runs(context.instance)
+                self._held.enter_context(sign_of_life(context.instance, context.run.run_id))
+            yield self
+
+    @contextmanager
+    def settings(self, context: dg.AssetExecutionContext) -> Iterator[Pipeline]:
+        """Within the block, the stages' log goes to the run's, and a `UserError` fails the step with its message."""
+        logger, handler = logging.getLogger("data_pipeline"), _Forward(context.log)
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+        try:
+            self._settings = self._settings or load_settings(self.config_file, self.overrides)
+            yield self._settings
+            return
+        except UserError as error:
+            message = str(error)
+        finally:
+            logger.removeHandler(handler)
+        raise dg.Failure(message, allow_retries=False)
+
+    @contextmanager
+    def source(self, context: dg.AssetExecutionContext) -> Iterator[Build]:
+        with self.settings(context) as settings:
+            (name,) = chosen_sources(settings, [context.partition_key])
+            if name not in self._builds:
+                self._builds[name] = self._held.enter_context(open_build(settings, name))
+            self._builds[name].meters.clear()
+            yield self._builds[name]
+
+
+class _Forward(logging.Handler):
+    def __init__(self, target: logging.Logger) -> None:
+        super().__init__()
+        self._target = target
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._target.log(record.levelno, record.getMessage())

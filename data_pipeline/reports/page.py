@@ -1,0 +1,52 @@
+"""The HTML report: one file with its plots inside, and no script."""
+
+import base64
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+
+from data_pipeline.formats.published import Blend, Dataset
+from data_pipeline.selection.reasons import MEANINGS
+from data_pipeline.selection.summary import Selection
+
+
+@dataclass(frozen=True)
+class SourcePage:
+    dataset: Dataset
+    selection: Selection
+    reading: dict[str, Any]
+    skipped: dict[str, str]
+
+    @property
+    def settings(self) -> list[tuple[str, str]]:
+        given = {key: value for key, value in self.reading.items() if value is not None}
+        return list(_flattened(given | self.dataset.settings))
+
+
+def data_uri(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def render_report(pages: list[SourcePage], missing: list[str], blend: Blend | None, blend_plot: bytes | None) -> str:
+    """`missing` names the sources that have nothing published."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("data_pipeline.reports", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format, "data_uri": data_uri}
+    template = environment.get_template("report.html.jinja")
+    return template.render(pages=pages, missing=missing, blend=blend, blend_plot=blend_plot, meanings=MEANINGS)
+
+
+def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value)

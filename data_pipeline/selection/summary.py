@@ -1,0 +1,49 @@
+"""What a selection did, in a form small enough to publish beside the dataset and to show in the report."""
+
+from msgspec import Struct
+
+
+class Cut(Struct, frozen=True):
+    reason: str
+    column: str
+    """`tokens` or `perplexity`."""
+    value: float
+    drops_above: bool
+    setting: str
+
+
+class Example(Struct, frozen=True):
+    place: str
+    tokens: int
+    perplexity: float | None
+    error: float
+    """One standard error of an estimated perplexity, as a share of it; 0 if fully scored."""
+    text: str
+
+
+class Rule(Struct, frozen=True):
+    reason: str
+    documents: int
+    tokens: int
+    cut: Cut | None
+    dropped: list[Example]
+    kept: list[Example]
+    """The nearest on the other side of the cut."""
+
+
+class Selection(Struct, frozen=True):
+    fingerprint: str
+    read: int
+    read_tokens: int
+    kept: int
+    tokens: int
+    rules: list[Rule]
+    """Those that dropped something, in the order in which they apply."""
+    typical: list[Example]
+    notes: list[str]
+    plots: dict[str, bytes]
+    """PNG files by name."""
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        return {rule.reason: rule.documents for rule in self.rules}

@@ -1,0 +1,1 @@
+"""One plain function for each asset: what is stale, what to compute, what to publish."""

@@ -1,0 +1,151 @@
+"""One source's settings and its part of the output folder, as every stage sees them.
+
+<source>/current.json                 the published dataset
+<source>/datasets/<fingerprint>/      each published version
+<source>/plots/                       the latest selection's plots
+<source>/work/files.json              the raw files as last read, and their shards
+<source>/work/text/                   a Parquet file for each shard
+<source>/work/tokens/<encoding>/      the same, for each tokenizer
+<source>/work/scores/<scorer>/        every window's loss, by the hash of its document
+<source>/work/results/                each stage's summary and narrow columns, by fingerprint
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from data_pipeline.config.pipeline import Pipeline, Source
+from data_pipeline.config.sampling import Sampling
+from data_pipeline.formats.published import Dataset
+from data_pipeline.progress import Meter, track
+from data_pipeline.readers.listing import Listing, RawFile, list_source
+from data_pipeline.stages.pretrained import MODEL_FILES, TOKENIZER_FILES, Pretrained, resolve
+from data_pipeline.stages.results import Files
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.manifests import load_manifest
+from data_pipeline.store.output import claim, open_output
+from data_pipeline.store.place import Place
+
+# Raise a stage's version when the same inputs would give another result.
+VERSIONS = {"read": 1, "tokenize": 1, "score": 1, "sample": 1, "index": 1, "blend": 1}
+
+
+@dataclass(frozen=True)
+class Fingerprints:
+    tokens: str
+    scores: str
+    selection: str
+    dataset: str
+
+
+@dataclass
+class Build:
+    """Lives for one run. It lists the raw files once, so a file dropped in meanwhile waits for the next run."""
+
+    settings: Pipeline
+    name: str
+    root: Place
+    meters: dict[str, Meter] = field(default_factory=dict)
+    """The work that this run did, by activity."""
+
+    @property
+    def source(self) -> Source:
+        return self.settings.sources[self.name]
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        return self.settings.sampling_for(self.name)
+
+    @property
+    def home(self) -> Place:
+        return self.root / self.name
+
+    @property
+    def work(self) -> Place:
+        return self.home / "work"
+
+    def result(self, name: str) -> Place:
+        return self.work / "results" / name
+
+    def text_of(self, shard: str) -> Place:
+        return self.work / "text" / f"{shard}.parquet"
+
+    def tokens_of(self, folder: str, shard: str) -> Place:
+        return self.work / "tokens" / folder / f"{shard}.parquet"
+
+    def published(self) -> Dataset | None:
+        return load_manifest(self.home / "current.json", Dataset)
+
+    def last_read(self) -> Files | None:
+        return load_manifest(self.work / "files.json", Files)
+
+    @cached_property
+    def listing(self) -> Listing:
+        if self.source.dataset and (last := self.last_read()) and last.pinned and last.options == self.options:
+            return last.pinned
+        return list_source(self.source, output=self.settings.output)
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        return self.source.reading_options()
+
+    def file_key(self, file: RawFile, limit: int | None) -> str:
+        """Changes whenever reading at most `limit` records of this file might give something else."""
+        return fingerprint(self._reader, file.name, file.size, file.stamp, file.format, limit)
+
+    @cached_property
+    def _reader(self) -> str:
+        return fingerprint(VERSIONS["read"], self.options)
+
+    @cached_property
+    def raw_state(self) -> str:
+        """The same for the whole source."""
+        return fingerprint([self.file_key(file, self.source.limit) for file in self.listing.files])
+
+    @cached_property
+    def tokenizer(self) -> Pretrained:
+        given = self.settings.tokenizer
+        return resolve(self.root, given.name, given.revision, TOKENIZER_FILES, "tokenizer.name")
+
+    @cached_property
+    def model(self) -> Pretrained | None:
+        given = self.settings.scoring
+        return resolve(self.root, given.model, given.revision, MODEL_FILES, "scoring.model") if given else None
+
+    @cached_property
+    def recipe(self) -> dict[str, Any]:
+        """Every setting that acts after reading, with the tokenizer's and the model's identity."""
+        tokenizer = self.settings.tokenizer.model_dump(exclude={"revision"}) | {"name": self.tokenizer.identity}
+        scoring = None
+        if self.settings.scoring and self.model:
+            scoring = self.settings.scoring.model_dump(exclude={"revision"}) | {"model": self.model.identity}
+        return {"tokenizer": tokenizer, "scoring": scoring, "sampling": self.sampling.model_dump(mode="json")}
+
+    def fingerprints(self, corpus: str) -> Fingerprints:
+        scoring, sampling = self.recipe["scoring"], self.recipe["sampling"]
+        tokens = fingerprint(VERSIONS["tokenize"], corpus, self.recipe["tokenizer"])
+        # Which documents are scored depends on the rules that need no score; how far, if adaptive, on all of them.
+        wanted = sampling if scoring and scoring["adaptive"] else [sampling["drop_duplicates"], sampling["length"]]
+        scores = fingerprint(VERSIONS["score"], tokens, scoring, scoring and wanted)
+        selection = fingerprint(VERSIONS["sample"], scores, sampling)
+        return Fingerprints(tokens, scores, selection, fingerprint(VERSIONS["index"], selection))
+
+    @contextmanager
+    def track(self, activity: str, total: int, unit: str) -> Iterator[Meter]:
+        with track(f"{self.name}: {activity}", total, unit) as meter:
+            self.meters[activity] = meter
+            yield meter
+
+
+def look_at(settings: Pipeline, name: str) -> Build:
+    """A source, read-only."""
+    return Build(settings, name, open_output(settings.output))
+
+
+@contextmanager
+def open_build(settings: Pipeline, name: str) -> Iterator[Build]:
+    """A source, locked against other runs."""
+    with claim(settings.output, name) as root:
+        yield Build(settings, name, root)

@@ -1,0 +1,152 @@
+"""The five stages of a source, as plain functions of a `Build`.
+
+Each returns its stored summary if its fingerprint has one. Otherwise it calls the stages before it, computes, and
+stores. Each may therefore be called alone, in any order, any number of times.
+"""
+
+import logging
+from collections.abc import Callable
+from functools import wraps
+from typing import TypeVar
+
+from data_pipeline.errors import DamagedFile, UserError
+from data_pipeline.formats.published import Dataset
+from data_pipeline.progress import counted
+from data_pipeline.selection.summary import Selection
+from data_pipeline.stages.build import Build
+from data_pipeline.stages.index import write_dataset
+from data_pipeline.stages.ingest import read_files, survey
+from data_pipeline.stages.reference_model import start_token, windowing_of
+from data_pipeline.stages.repair import discard_damaged
+from data_pipeline.stages.results import Corpus, Encoded, Files, Scores
+from data_pipeline.stages.sample import compute_selection
+from data_pipeline.stages.score import compute_scores
+from data_pipeline.stages.status import encoded_name, is_whole, notices
+from data_pipeline.stages.tokenize import documents_of, encode
+from data_pipeline.stages.tokenizers import StoredTokenizer, framing, model_tokenizer, training_tokenizer
+from data_pipeline.store.manifests import Manifest, encode_manifest, load_manifest, save_manifest
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+def _stage(compute: Callable[[Build], Result]) -> Callable[[Build], Result]:
+    """Rebuilds what turns out to be damaged, and makes a failing disk one clear message."""
+
+    @wraps(compute)
+    def stage(build: Build) -> Result:
+        try:
+            try:
+                return compute(build)
+            except DamagedFile as error:
+                log.warning("%s: %s; rebuilding it", build.name, error)
+                discard_damaged(build)
+                return compute(build)
+        except OSError as error:
+            where = error.filename or build.root.staging
+            raise UserError(f"{where}: {error.strerror or error}. The published dataset is untouched.") from error
+
+    return stage
+
+
+@_stage
+def ingest(build: Build) -> Corpus:
+    if not build.last_read():
+        _check_models(build)
+    _, corpus = _corpus(build)
+    for notice in notices(build, corpus):
+        log.warning("%s: %s", build.name, notice)
+    return corpus
+
+
+@_stage
+def tokenize(build: Build) -> Encoded:
+    return _encoded(build, training_tokenizer(build))
+
+
+@_stage
+def score(build: Build) -> Scores | None:
+    """None if scoring is off."""
+    return _scores(build)
+
+
+@_stage
+def sample(build: Build) -> Selection:
+    selection = _selection(build)
+    for stale in set((build.home / "plots").names()) - set(selection.plots):
+        (build.home / "plots" / stale).remove()
+    for name, png in selection.plots.items():
+        (build.home / "plots" / name).update(png)
+    return selection
+
+
+@_stage
+def index(build: Build) -> Dataset:
+    files, corpus = _corpus(build)
+    name = build.fingerprints(corpus.fingerprint).dataset
+    manifest = build.home / "datasets" / name / "dataset.json"
+    dataset = load_manifest(manifest, Dataset)
+    tokenizer = training_tokenizer(build)
+    if not (dataset and dataset.source == build.name and is_whole(build.root, dataset)):
+        selection, encoded = _selection(build), _encoded(build, tokenizer)
+        documents = documents_of(build, corpus, encoded)
+        dataset = write_dataset(build, files, corpus, documents, encoded, _scores(build), selection, name)
+        save_manifest(manifest, dataset, durable=True)
+    (build.home / "current.json").update(encode_manifest(dataset))
+    return dataset
+
+
+def _check_models(build: Build) -> None:
+    """A wrong name should fail now, not after hours of reading."""
+    framing(build)
+    if build.model:
+        windowing_of(build)
+        start_token(build, model_tokenizer(build).spec)
+
+
+def _once(build: Build, name: str, kind: type[Manifest], compute: Callable[[str], Manifest]) -> Manifest:
+    place = build.result(f"{name}.json")
+    return load_manifest(place, kind) or save_manifest(place, compute(name))
+
+
+def _corpus(build: Build) -> tuple[Files, Corpus]:
+    last = build.last_read()
+    unchanged = last and (last.raw_state, last.skipped) == (build.raw_state, build.listing.skipped)
+    files = last if last and unchanged and build.result(f"{last.corpus}.json").size() else read_files(build)
+    corpus = _once(build, files.corpus, Corpus, lambda _: survey(build, files))
+    unreadable, most = corpus.faults.get("unreadable", 0), build.source.max_unreadable
+    if unreadable / corpus.records > most:
+        raise UserError(
+            f"{unreadable:,} of {counted(corpus.records, 'record')} in {build.source.path or build.source.dataset} "
+            f"cannot be read, more than the {most * 100:g}% that sources.{build.name}.max_unreadable allows:\n  "
+            + "\n  ".join(corpus.problems)
+        )
+    return files, corpus
+
+
+def _encoded(build: Build, tokenizer: StoredTokenizer) -> Encoded:
+    files, _ = _corpus(build)
+    name = encoded_name(files.corpus, tokenizer.spec.encoding)
+    return _once(build, name, Encoded, lambda name: encode(build, files, tokenizer, name))
+
+
+def _scores(build: Build) -> Scores | None:
+    files, corpus = _corpus(build)
+
+    def compute(name: str) -> Scores:
+        documents = documents_of(build, corpus, _encoded(build, training_tokenizer(build)))
+        return compute_scores(build, files, corpus, documents, _encoded(build, model_tokenizer(build)), name)
+
+    return _once(build, build.fingerprints(files.corpus).scores, Scores, compute) if build.model else None
+
+
+def _selection(build: Build) -> Selection:
+    files, corpus = _corpus(build)
+
+    def compute(name: str) -> Selection:
+        scores = _scores(build)
+        documents = documents_of(build, corpus, _encoded(build, training_tokenizer(build)))
+        return compute_selection(build, files, corpus, documents, scores, name)
+
+    return _once(build, build.fingerprints(files.corpus).selection, Selection, compute)

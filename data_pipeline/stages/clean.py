@@ -1,0 +1,51 @@
+"""Finds what a source no longer needs. Only files in folders that the pipeline itself fills are ever named."""
+
+from data_pipeline.errors import UserError
+from data_pipeline.stages.blend import DATA_ARGS
+from data_pipeline.stages.build import Build
+from data_pipeline.stages.results import Encoded, Files
+from data_pipeline.stages.status import encoded_name, scorer_key, why_stale
+from data_pipeline.stages.tokenizers import model_tokenizer, training_tokenizer
+from data_pipeline.store.fingerprint import is_fingerprint
+from data_pipeline.store.manifests import load_manifest
+from data_pipeline.store.place import Place
+
+
+def unused(build: Build, *, scores: bool = False) -> dict[str, list[Place]]:
+    """Files and folders by kind. With `scores`, also the scores of other models and windows, which are dear to redo."""
+    dataset, last = build.published(), build.last_read()
+    if not dataset:
+        if (build.home / "datasets").names():
+            raise UserError(f"{build.home / 'current.json'} is missing or damaged. Run the pipeline before cleaning.")
+        return {}
+    # The blend may still name an older version.
+    blend = ((build.root / DATA_ARGS).read() or b"").decode(errors="replace")
+    versions = _others(build.home / "datasets", {dataset.fingerprint})
+    found = {"old datasets": [version for version in versions if f"/datasets/{version.name}/" not in blend]}
+    # While a source is out of date, unreferenced files may be the work of a run that is yet to be resumed.
+    if last and not why_stale(build):
+        found["intermediate files"] = _intermediate(build, last)
+        if scores:
+            found["other scores"] = _others(build.work / "scores", {scorer_key(build)} if build.model else set())
+    return {kind: places for kind, places in found.items() if places}
+
+
+def _intermediate(build: Build, files: Files) -> list[Place]:
+    tokenizers = [training_tokenizer(build), *([model_tokenizer(build)] if build.model else [])]
+    encodings = {encoded_name(files.corpus, tokenizer.spec.encoding) for tokenizer in tokenizers}
+    summaries = [load_manifest(build.result(f"{name}.json"), Encoded) for name in encodings]
+    folders = {summary.folder for summary in summaries if summary}
+    shards = {placed.shard.id for placed in files.shards()}
+    prints = build.fingerprints(files.corpus)
+    return [
+        *_others(build.work / "results", {files.corpus, prints.scores, prints.selection, *encodings}),
+        *_others(build.work / "text", shards),
+        *_others(build.work / "tokens", folders),
+        *(file for folder in folders for file in _others(build.work / "tokens" / folder, shards)),
+    ]
+
+
+def _others(folder: Place, used: set[str]) -> list[Place]:
+    """What is named by a fingerprint other than these. Anything else was not put there by the pipeline."""
+    stems = {name: name.partition(".")[0] for name in folder.names()}
+    return [folder / name for name, stem in stems.items() if is_fingerprint(stem) and stem not in used]

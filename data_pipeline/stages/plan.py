@@ -1,0 +1,99 @@
+"""What a run would do for a source, and how long its scoring would take. Changes nothing."""
+
+from dataclasses import dataclass
+
+from data_pipeline.errors import DamagedFile
+from data_pipeline.progress import byte_size, compact, counted, duration
+from data_pipeline.stages.build import Build
+from data_pipeline.stages.rates import last_rate
+from data_pipeline.stages.results import Corpus, Encoded, Files, Scores
+from data_pipeline.stages.status import encoded_name, files_to_read, scorer_key, why_stale
+from data_pipeline.stages.tokenizers import stored_tokenizer
+from data_pipeline.store.manifests import load_manifest
+
+# For a guess at the tokens of files that were never read.
+BYTES_PER_TOKEN = 4.3
+COMPRESSION = 2.8
+
+
+@dataclass(frozen=True)
+class Plan:
+    reasons: list[str]
+    """Empty if the source is up to date."""
+    steps: dict[str, str]
+    """By asset."""
+
+
+def plan(build: Build) -> Plan:
+    if not (reasons := why_stale(build)):
+        return Plan([], {})
+    last = build.last_read()
+    unread = files_to_read(build, last)
+    same_files = last is not None and last.raw_state == build.raw_state
+    encoded = _encoded(build, last, model=False)
+    steps = {}
+    if not same_files:
+        limit = f", up to {counted(build.source.limit, 'record')}" if build.source.limit else ""
+        size = byte_size(sum(file.size for file in unread))
+        steps["raw_corpus"] = f"read {counted(len(unread), 'file')} ({size}){limit}" if unread else "recount"
+    if not encoded or unread:
+        steps["tokenized_corpus"] = "tokenize what is new" if encoded else "tokenize all that lacks these tokens"
+    if build.model and (scoring := _scoring(build, last)):
+        steps["perplexity_scores"] = scoring
+    return Plan(reasons, steps | {"sampled_corpus": "select and plot", "indexed_dataset": "write and publish"})
+
+
+def _encoded(build: Build, last: Files | None, *, model: bool) -> Encoded | None:
+    if not last or not (tokenizer := stored_tokenizer(build, model=model)):
+        return None
+    return load_manifest(build.result(f"{encoded_name(last.corpus, tokenizer.spec.encoding)}.json"), Encoded)
+
+
+def _scoring(build: Build, last: Files | None) -> str | None:
+    """The count is exact for what is tokenized already, and a guess from sizes for the rest."""
+    assert build.settings.scoring
+    missing = _missing_tokens(build, last) if last else 0
+    guessed = _guess(build, last, everything=missing is None)
+    if not (tokens := (missing or 0) + guessed):
+        return None
+    bound = "at most " if build.settings.scoring.adaptive else ""
+    text = f"score {bound}{'about ' if guessed else ''}{compact(tokens)} tokens"
+    if rate := last_rate(build):
+        return f"{text}: {bound or 'about '}{duration(tokens / rate)} at the {rate:,.0f} tokens/s measured earlier"
+    return f"{text} (no rate has been measured yet for this model and device)"
+
+
+def _missing_tokens(build: Build, last: Files) -> int | None:
+    """Among the records as last read; None if they are not tokenized for this model."""
+    from data_pipeline.stages.reference_model import windowing_of
+    from data_pipeline.stages.score import open_ledger, wanted_records
+    from data_pipeline.stages.tokenize import documents_of, lengths_of
+
+    if load_manifest(build.result(f"{build.fingerprints(last.corpus).scores}.json"), Scores):
+        return 0
+    corpus = load_manifest(build.result(f"{last.corpus}.json"), Corpus)
+    training, model = _encoded(build, last, model=False), _encoded(build, last, model=True)
+    if not (corpus and training and model):
+        return 0 if (build.work / "scores" / scorer_key(build)).names() else None
+    try:
+        records = wanted_records(build, documents_of(build, corpus, training))
+        ledger = open_ledger(build, corpus, records, lengths_of(build, model)[records], windowing_of(build))
+    except DamagedFile:
+        return None
+    return int(ledger.tokens[~ledger.stored].sum())
+
+
+def _guess(build: Build, last: Files | None, *, everything: bool) -> int:
+    read = {file.name: file for file in (last.files if last else [])}
+    text = {name: sum(shard.text_bytes for shard in file.shards) for name, file in read.items()}
+    rows = sum(shard.rows for file in read.values() for shard in file.shards)
+    size = sum(text.values()) if everything else 0
+    if limit := build.source.limit:
+        per_record = sum(text.values()) / rows if rows else 3_000
+        most = max(limit - rows, 0) * per_record
+    new = 0.0
+    for file in files_to_read(build, last):
+        packed = file.name.lower().endswith((".gz", ".zst", ".zstd", ".bz2", ".xz", ".parquet"))
+        # Texts that a changed file still holds keep their scores.
+        new += max(file.size * (COMPRESSION if packed else 1) - text.get(file.name, 0), 0)
+    return round((size + (min(new, most) if limit else new)) / BYTES_PER_TOKEN)

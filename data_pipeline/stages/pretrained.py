@@ -1,0 +1,111 @@
+"""The identity and the files of a tokenizer or model.
+
+A hub name is pinned to a commit the first time that an output folder uses it. A local folder is identified by its
+content. Both are remembered under `_models/`, so that later runs need neither the network nor another read.
+"""
+
+import os
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+import msgspec
+
+from data_pipeline.errors import UserError
+from data_pipeline.store.fingerprint import checksum, fingerprint
+from data_pipeline.store.manifests import load_manifest, save_manifest
+from data_pipeline.store.place import Place
+
+MODELS_FOLDER = "_models"
+TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.tiktoken", "*.spm", "*.codes"]
+MODEL_FILES = [*TOKENIZER_FILES, "*.safetensors"]
+# Subfolders hold exports for other runtimes, and `consolidated` a second copy of the weights.
+UNWANTED_FILES = ["*/*", "consolidated*"]
+NOT_USED_YET = "not used yet"
+
+
+class _Pin(msgspec.Struct):
+    name: str
+    version: str
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    name: str
+    version: str
+    """The commit on the hub, or the fingerprint of the local files."""
+    setting: str
+
+    @property
+    def identity(self) -> str:
+        """Free of local paths, so that a project can be moved."""
+        return f"{Path(self.name).name if os.path.isabs(self.name) else self.name}@{self.version}"
+
+    def fetch(self, patterns: list[str]) -> Path:
+        """The local folder or file, downloaded if need be."""
+        if not os.path.isabs(self.name):
+            return _download(self.name, self.version, patterns, self.setting)
+        return _with_companions(Path(self.name))
+
+
+def resolve(root: Place, name: str, revision: str | None, patterns: list[str], setting: str) -> Pretrained:
+    """With a read-only `root`, nothing is downloaded or remembered."""
+    files = _local_files(Path(name), patterns, setting) if os.path.isabs(name) else {}
+    stamps = [(file.name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in files.items()]
+    place = root / MODELS_FOLDER / f"pin-{fingerprint(name, revision, stamps)}.json"
+    if pin := load_manifest(place, _Pin):
+        return Pretrained(name, pin.version, setting)
+    if files:
+        version = fingerprint({file.name: _checksum(file) for file in files})
+    elif root.staging:
+        version = _download(name, revision, TOKENIZER_FILES, setting).name
+    else:
+        version = NOT_USED_YET
+    if root.staging:
+        save_manifest(place, _Pin(Path(name).name if files else name, version), durable=True)
+    return Pretrained(name, version, setting)
+
+
+def _with_companions(path: Path) -> Path:
+    """A `tokenizer.json` stands for its folder if its special tokens are named there."""
+    return path.parent if path.name == "tokenizer.json" and path.with_name("tokenizer_config.json").exists() else path
+
+
+def _local_files(path: Path, patterns: list[str], setting: str) -> dict[Path, os.stat_result]:
+    if not path.exists():
+        raise UserError(f"{setting}: {path} does not exist")
+    path = _with_companions(path)
+    found = (
+        [path] if path.is_file() else [f for f in sorted(path.iterdir()) if any(fnmatch(f.name, p) for p in patterns)]
+    )
+    if not found:
+        raise UserError(f"{setting}: {path} holds none of the files of a Hugging Face model or tokenizer")
+    return {file: file.stat() for file in found}
+
+
+def _checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return checksum(stream)
+
+
+def _download(name: str, revision: str | None, patterns: list[str], setting: str) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import errors, snapshot_download, utils
+
+    # A bar only for the weights: nothing else is worth one.
+    if patterns is not MODEL_FILES or not os.isatty(2):
+        utils.disable_progress_bars()
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=UNWANTED_FILES))
+    except errors.GatedRepoError:
+        cause = f"it is gated. Accept its terms at https://huggingface.co/{name}, then set HF_TOKEN or `hf auth login`"
+    except errors.RevisionNotFoundError:
+        cause = f"it has no revision '{revision}'"
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        cause = "there is no such folder here, and no such name on the hub. If it is private, set HF_TOKEN"
+    except Exception as error:  # The HTTP client's exceptions pass through the hub's library.
+        detail = " ".join(str(error.__cause__ or error).split())[:200]
+        cause = f"it is not a folder here, nor cached, and the hub did not give it ({detail})"
+    finally:
+        utils.enable_progress_bars()
+    raise UserError(f"{setting}: cannot get '{name}': {cause}.")

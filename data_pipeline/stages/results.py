@@ -1,0 +1,92 @@
+"""What each stage stores about its result. A summary is written last, so if it exists the stage is done."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from data_pipeline.readers.listing import Listing
+
+
+class Shard(Struct, frozen=True):
+    id: str
+    """The fingerprint of its records."""
+    rows: int
+    lines: int
+    text_bytes: int
+    repaired: int
+
+
+class ReadFile(Struct, frozen=True):
+    name: str
+    key: str
+    """If a file's key is unchanged, so are its shards."""
+    size: int
+    shards: list[Shard]
+
+
+class PlacedShard(Struct, frozen=True):
+    shard: Shard
+    file: str
+    first_row: int
+    lines_before: int
+    first_record: int
+    """Records are numbered through the whole source, in the order of file names and rows."""
+
+    @property
+    def records(self) -> slice:
+        return slice(self.first_record, self.first_record + self.shard.rows)
+
+
+class Files(Struct, frozen=True):
+    raw_state: str
+    options: dict[str, Any]
+    limit: int | None
+    corpus: str
+    """The fingerprint of the files' names and records."""
+    files: list[ReadFile]
+    skipped: dict[str, str]
+    pinned: Listing | None
+
+    def shards(self) -> Iterator[PlacedShard]:
+        """Those that hold records."""
+        record = 0
+        for file in self.files:
+            row = lines = 0
+            for shard in file.shards:
+                if shard.rows:
+                    yield PlacedShard(shard, file.name, row, lines, record)
+                row, lines, record = row + shard.rows, lines + shard.lines, record + shard.rows
+
+
+class Corpus(Struct, frozen=True):
+    fingerprint: str
+    files: int
+    records: int
+    text_bytes: int
+    faults: dict[str, int]
+    repaired: int
+    """Records in which a lone surrogate became U+FFFD."""
+    problems: list[str]
+    """The first few unreadable records: file, line and cause."""
+
+
+class Encoded(Struct, frozen=True):
+    fingerprint: str
+    folder: str
+    engine: str
+    tokens: int
+    """Without BOS and EOD."""
+
+
+class Scores(Struct, frozen=True):
+    fingerprint: str
+    scorer: str
+    documents: int
+    estimated: int
+    tokens: int
+    """In those documents."""
+    scored_tokens: int
+    window: int
+    precision: str | None
+    median_perplexity: float | None

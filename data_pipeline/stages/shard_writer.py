@@ -1,0 +1,111 @@
+"""A worker's share of reading: one part of one raw file, stored as text shards."""
+
+import time
+from dataclasses import dataclass
+from itertools import islice
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from data_pipeline.config.reading import Reading
+from data_pipeline.errors import UserError
+from data_pipeline.formats.ragged import Ragged
+from data_pipeline.readers.listing import is_unchanged
+from data_pipeline.readers.reader import Part, read
+from data_pipeline.readers.records import Batch
+from data_pipeline.selection.reasons import Reason
+from data_pipeline.stages.results import Shard
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.manifests import load_manifest, save_manifest
+from data_pipeline.store.place import Place
+from data_pipeline.store.tables import write_table
+
+HASH = pa.binary(16)
+SECONDS_BETWEEN_RECEIPTS = 10
+
+
+class _Receipt(msgspec.Struct):
+    """Lets a killed run's successor carry on from here."""
+
+    shards: list[Shard]
+    finished: bool
+
+
+@dataclass(frozen=True)
+class PartTask:
+    source: Reading
+    part: Part
+    key: str
+    limit: int | None
+    work: Place
+
+
+def store_part(task: PartTask) -> list[Shard]:
+    place = task.work / "receipts" / f"{fingerprint(task.key, task.part.start, task.part.stop)}.json"
+    receipt = load_manifest(place, _Receipt) or _Receipt([], finished=False)
+    if receipt.finished:
+        return receipt.shards
+    shards, saved = receipt.shards, time.monotonic()
+    try:
+        batches = read(task.source, task.part, skip=len(shards))
+        while (room := _room(task.limit, shards)) != 0 and (batch := next(batches, None)):
+            shards.append(_store_shard(batch, room, task.work / "text"))
+            if time.monotonic() - saved > SECONDS_BETWEEN_RECEIPTS:
+                save_manifest(place, receipt)
+                saved = time.monotonic()
+    except UserError:
+        _check_unchanged(task)  # The likelier cause, if it applies.
+        raise
+    _check_unchanged(task)
+    return save_manifest(place, _Receipt(shards, finished=True)).shards
+
+
+def _room(limit: int | None, shards: list[Shard]) -> int | None:
+    return None if limit is None else limit - sum(shard.rows for shard in shards)
+
+
+def _check_unchanged(task: PartTask) -> None:
+    if not is_unchanged(task.source, task.part.file):
+        raise UserError(
+            f"{task.part.file.name} in {task.source.path or task.source.dataset} changed while it was being read. "
+            "Run again once it is complete."
+        )
+
+
+def _store_shard(batch: Batch, room: int | None, folder: Place) -> Shard:
+    records = batch.table[:room]
+    if not len(records):
+        return Shard("", 0, batch.lines, 0, 0)
+    text = records["text"].fill_null("")
+    utf8 = Ragged.from_arrow(text, np.uint8)
+    content, edges = utf8.values.data, utf8.offsets.tolist()
+    hashes = b"".join(
+        [xxhash.xxh3_128_digest(content[a:b]) for a, b in zip(edges, islice(edges, 1, None), strict=False)]
+    )
+
+    faults = np.zeros(len(records), np.uint8)
+    faults[(utf8.lengths == 0) | pc.utf8_is_space(text).to_numpy()] = Reason.EMPTY
+    faults[records["text"].is_null().to_numpy()] = Reason.NO_TEXT_FIELD
+    faults[records["problem"].is_valid().to_numpy()] = Reason.UNREADABLE
+
+    name = fingerprint(xxhash.xxh3_128_hexdigest(hashes + faults.tobytes()), _digest(records.drop_columns("text")))
+    table = (
+        records.append_column("hash", pa.Array.from_buffers(HASH, len(records), [None, pa.py_buffer(hashes)]))
+        .append_column("bytes", pa.array(utf8.lengths, pa.int32()))
+        .append_column("fault", pa.array(faults))
+    )
+    write_table(folder / f"{name}.parquet", table)
+    return Shard(name, len(records), batch.lines, len(content), batch.repaired)
+
+
+def _digest(table: pa.Table) -> str:
+    """Of the values alone, however Arrow holds them."""
+    digest = xxhash.xxh3_128()
+    for column in table.columns:
+        values = Ragged.from_arrow(column.cast(pa.large_string()).fill_null(""), np.uint8)
+        for array in (column.is_null().to_numpy().view(np.uint8), values.offsets, values.values):
+            digest.update(array.data)
+    return digest.hexdigest()

@@ -1,0 +1,103 @@
+"""Whether a source is up to date, and if not, why. Reads only listings and manifests, and changes nothing."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from data_pipeline.formats.published import Dataset
+from data_pipeline.progress import counted
+from data_pipeline.readers.listing import RawFile
+from data_pipeline.stages.build import VERSIONS, Build
+from data_pipeline.stages.results import Corpus, Files
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.place import Place
+
+NAMES_SHOWN = 3
+
+
+def encoded_name(corpus: str, encoding: str) -> str:
+    return fingerprint(VERSIONS["tokenize"], corpus, encoding)
+
+
+def scorer_key(build: Build) -> str:
+    """All that decides a window's loss."""
+    scoring = build.recipe["scoring"] | {"adaptive": None}
+    return fingerprint(VERSIONS["score"], scoring, build.settings.tokenizer.parse_special_tokens)
+
+
+def is_whole(root: Place, dataset: Dataset) -> bool:
+    sizes = {path: stored.size for path, stored in dataset.files.items()}
+    manifest = root / dataset.folder / "dataset.json"
+    return bool(manifest.size()) and all((root / path).size() == size for path, size in sizes.items())
+
+
+def why_stale(build: Build) -> list[str]:
+    """Empty if the published dataset is what a run would publish now."""
+    raw_state, recipe = build.raw_state, build.recipe
+    last, dataset = build.last_read(), build.published()
+    if not dataset:
+        return ["nothing is published yet"]
+    reasons = list(_changed_settings(dataset.settings, recipe))
+    if not last:
+        reasons.append("its work folder is gone")
+    elif last.raw_state != raw_state:
+        reasons += _changed_files(build, last)
+    elif not reasons and dataset.fingerprint != build.fingerprints(last.corpus).dataset:
+        reasons.append("the files as last read are not published")
+    if dataset.source != build.name or not is_whole(build.root, dataset):
+        reasons.append("files of the published dataset are missing or cut")
+    return reasons
+
+
+def notices(build: Build, corpus: Corpus | None = None) -> list[str]:
+    """What was in the source and is not in its dataset, though no rule of the user's says so."""
+    skipped, found = build.listing.skipped, []
+    if skipped:
+        shown = some([f"{name} ({why})" for name, why in skipped.items()])
+        found.append(f"{counted(len(skipped), 'file')} not read: {shown}")
+    if corpus and corpus.problems:
+        found.append(f"{counted(corpus.faults['unreadable'], 'unreadable record')} set aside: {some(corpus.problems)}")
+    if corpus and (count := corpus.faults.get("no_text_field")):
+        found.append(f"{counted(count, 'record')} without the field '{build.source.text_field}' set aside")
+    return found
+
+
+def files_to_read(build: Build, last: Files | None) -> list[RawFile]:
+    """Under a `limit`, the files that may have to be read."""
+    read = {file.name: file for file in (last.files if last else [])}
+    room, wanted = build.source.limit, []
+    for file in build.listing.files:
+        if room is not None and room <= 0:
+            break
+        if file.name not in read or read[file.name].key != build.file_key(file, room):
+            wanted.append(file)
+        if room and file.name in read:
+            room -= sum(shard.rows for shard in read[file.name].shards)
+    return wanted
+
+
+def _changed_files(build: Build, last: Files) -> list[str]:
+    settings = last.options | {"limit": last.limit}, build.options | {"limit": build.source.limit}
+    if changed := list(_changed_settings(*settings)):
+        return changed
+    before, now = {file.name for file in last.files}, {file.name for file in build.listing.files}
+    unread = [file.name for file in files_to_read(build, last)]
+    groups = {
+        "new": [name for name in unread if name not in before],
+        "changed": [name for name in unread if name in before],
+        "removed": sorted(before - now),
+    }
+    reasons = [f"{counted(len(names), f'{what} file')} ({some(names)})" for what, names in groups.items() if names]
+    return reasons or ["files beyond its limit changed"]
+
+
+def some(names: list[str]) -> str:
+    return ", ".join(names[:NAMES_SHOWN]) + (", ..." if len(names) > NAMES_SHOWN else "")
+
+
+def _changed_settings(before: Any, now: Any, key: str = "") -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(now, dict):
+        for name in now:
+            yield from _changed_settings(before.get(name), now[name], f"{key}.{name}".lstrip("."))
+    elif before != now:
+        shown = ["on" if isinstance(value, dict) else "null" if value is None else value for value in (before, now)]
+        yield f"{key} changed from {shown[0]} to {shown[1]}"

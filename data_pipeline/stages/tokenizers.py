@@ -1,0 +1,77 @@
+"""The tokenizers that a build uses. Each is reduced to plain data once, and kept in the output folder."""
+
+import os
+from dataclasses import dataclass
+
+from data_pipeline.errors import UserError
+from data_pipeline.stages.build import VERSIONS, Build
+from data_pipeline.stages.pretrained import MODELS_FOLDER, TOKENIZER_FILES, Pretrained
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.manifests import load_manifest, save_manifest
+from data_pipeline.tokenization.spec import TokenizerSpec, describe_tokenizer
+
+
+@dataclass(frozen=True)
+class StoredTokenizer:
+    spec: TokenizerSpec
+    path: str
+    """Relative to the output folder."""
+
+
+@dataclass(frozen=True)
+class Framing:
+    """What goes around each document's ids in the dataset."""
+
+    bos: int | None
+    eod: int
+
+    @property
+    def length(self) -> int:
+        return 1 if self.bos is None else 2
+
+
+def training_tokenizer(build: Build) -> StoredTokenizer:
+    return _tokenizer(build, model=False)
+
+
+def model_tokenizer(build: Build) -> StoredTokenizer:
+    return _tokenizer(build, model=True)
+
+
+def stored_tokenizer(build: Build, *, model: bool) -> StoredTokenizer | None:
+    """None if no run has used it yet."""
+    *_, path = _origin(build, model)
+    spec = load_manifest(build.root / path, TokenizerSpec)
+    return StoredTokenizer(spec, path) if spec else None
+
+
+def framing(build: Build) -> Framing:
+    spec, wanted = training_tokenizer(build).spec, build.settings.tokenizer.bos
+    if spec.eod is None:
+        raise UserError(f"{build.tokenizer.name} names no token that ends a document. Set tokenizer.eod.")
+    if not wanted:
+        return Framing(spec.template_bos if wanted is None else None, spec.eod)
+    if spec.template_bos is None and spec.bos is None:
+        raise UserError(f"tokenizer.bos is true, but {build.tokenizer.name} has no BOS token.")
+    return Framing(spec.bos if spec.template_bos is None else spec.template_bos, spec.eod)
+
+
+def _origin(build: Build, model: bool) -> tuple[Pretrained, str | None, str]:
+    pretrained, eod = (build.model, None) if model else (build.tokenizer, build.settings.tokenizer.eod)
+    assert pretrained
+    name = fingerprint(VERSIONS["tokenize"], pretrained.identity, eod, build.settings.tokenizer.parse_special_tokens)
+    return pretrained, eod, f"{MODELS_FOLDER}/tokenizer-{name}.json"
+
+
+def _tokenizer(build: Build, *, model: bool) -> StoredTokenizer:
+    stored = stored_tokenizer(build, model=model)
+    if stored and (stored.spec.folder is None or os.path.exists(stored.spec.folder)):
+        return stored
+    pretrained, eod, path = _origin(build, model)
+    parse = build.settings.tokenizer.parse_special_tokens
+    spec = describe_tokenizer(
+        pretrained.fetch(TOKENIZER_FILES), eod=eod, parse_special_tokens=parse, name=pretrained.name
+    )
+    if build.root.staging:
+        save_manifest(build.root / path, spec, durable=True)
+    return StoredTokenizer(spec, path)

@@ -1,0 +1,101 @@
+"""Traces a published document or token to its line in the raw files, and a raw record to its fate."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from data_pipeline.errors import DamagedFile, UserError
+from data_pipeline.formats.published import Dataset
+from data_pipeline.formats.ragged import offsets_of
+from data_pipeline.stages.build import Build
+from data_pipeline.stages.verify import open_index
+from data_pipeline.store.manifests import load_manifest
+from data_pipeline.store.place import Place
+from data_pipeline.store.tables import read_groups, read_table
+from data_pipeline.tokenization.reference import decode
+from data_pipeline.tokenization.spec import TokenizerSpec
+
+
+@dataclass(frozen=True)
+class Trace:
+    record: dict[str, Any]
+    """Its row of the per-document table."""
+    original: dict[str, Any] | None
+    """For a duplicate, the row of the first record with its text."""
+    first_token: int | None
+    """Where it starts among the dataset's tokens."""
+    text: str | None
+    """A kept document is decoded from the published ids; a dropped one is shown as read, if that is still stored."""
+    meta: str | None
+
+
+def trace_document(build: Build, dataset: Dataset, position: int) -> Trace:
+    record = _find(build.root / dataset.documents, position=position) if 0 <= position < dataset.kept else None
+    if not record:
+        raise UserError(f"'{build.name}' has documents 0 to {dataset.kept - 1:,}, and so no document {position:,}.")
+    return _trace(build, dataset, record)
+
+
+def trace_token(build: Build, dataset: Dataset, token: int) -> Trace:
+    if not 0 <= token < dataset.tokens:
+        raise UserError(f"'{build.name}' has tokens 0 to {dataset.tokens - 1:,}, and so no token {token:,}.")
+    starts = offsets_of(open_index(build.root / dataset.prefix).lengths)
+    return trace_document(build, dataset, int(np.searchsorted(starts, token, "right")) - 1)
+
+
+def trace_record(build: Build, dataset: Dataset, file: str, *, line: int | None, row: int | None) -> Trace:
+    where = {"row": row} if line is None else {"line": line}
+    if not (record := _find(build.root / dataset.documents, file=file, **where)):
+        place = ", ".join(f"{key} {value}" for key, value in where.items())
+        raise UserError(f"'{build.name}' has no record at {file}, {place}. File names are relative to the source.")
+    return _trace(build, dataset, record)
+
+
+def decode_tokens(root: Place, dataset: Dataset, start: int, stop: int) -> tuple[list[int], str]:
+    """The ids in a range of the dataset, and their text."""
+    if not (spec := load_manifest(root / dataset.tokenizer, TokenizerSpec)):
+        raise DamagedFile(f"{root / dataset.tokenizer} is missing or damaged")
+    size = np.dtype(dataset.dtype).itemsize
+    with (root / dataset.prefix).with_suffix(".bin").open() as stream:
+        stream.seek(start * size)
+        ids = np.frombuffer(stream.read((stop - start) * size), dataset.dtype).tolist()
+    return ids, decode(spec, ids)
+
+
+def _find(documents: Place, **wanted: Any) -> dict[str, Any] | None:
+    for table in read_groups(documents):
+        for column, value in wanted.items():
+            table = table.filter(pc.equal(table[column], value))
+        if len(table):
+            return table[:1].to_pylist()[0]
+    return None
+
+
+def _numbered(documents: Place, number: int) -> dict[str, Any] | None:
+    for table in read_groups(documents):
+        if number < len(table):
+            return table[number : number + 1].to_pylist()[0]
+        number -= len(table)
+    return None
+
+
+def _trace(build: Build, dataset: Dataset, record: dict[str, Any]) -> Trace:
+    first = record["duplicate_of"]
+    original = None if first is None else _numbered(build.root / dataset.documents, first)
+    stored, start = _as_read(build, dataset, record), None
+    text = stored.get("text")
+    if record["position"] is not None:
+        start = int(offsets_of(open_index(build.root / dataset.prefix).lengths)[record["position"]])
+        _, text = decode_tokens(build.root, dataset, start, start + record["tokens"])
+    return Trace(record, original, start, text, stored.get("meta"))
+
+
+def _as_read(build: Build, dataset: Dataset, record: dict[str, Any]) -> dict[str, Any]:
+    files = build.last_read()
+    for placed in files.shards() if files and files.corpus == dataset.corpus else ():
+        row = record["row"] - placed.first_row
+        if placed.file == record["file"] and 0 <= row < placed.shard.rows:
+            return read_table(build.text_of(placed.shard.id), ["text", "meta"])[row : row + 1].to_pylist()[0]
+    return {}

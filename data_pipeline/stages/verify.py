@@ -1,0 +1,72 @@
+"""Checks of a published dataset. Each returns the faults that it found."""
+
+from collections import Counter
+
+import numpy as np
+
+from data_pipeline.errors import DamagedFile
+from data_pipeline.formats.megatron import Index, parse_index
+from data_pipeline.formats.published import Dataset
+from data_pipeline.progress import track
+from data_pipeline.store.fingerprint import checksum
+from data_pipeline.store.place import Place
+from data_pipeline.store.tables import read_groups
+
+
+def check_accounting(root: Place, dataset: Dataset) -> list[str]:
+    """Records read = kept + dropped, and the per-document table says the same, reason by reason."""
+    faults = []
+    if dataset.read != dataset.kept + sum(dataset.dropped.values()):
+        faults.append(f"{dataset.read:,} records were read, but {dataset.kept:,} kept and {dataset.dropped} dropped")
+    counts: Counter[str] = Counter()
+    try:
+        for table in read_groups(root / dataset.documents, ["drop_reason"]):
+            for entry in table["drop_reason"].value_counts().to_pylist():
+                counts[entry["values"] or "kept"] += entry["counts"]
+    except DamagedFile as error:
+        return [*faults, str(error)]
+    if counts != Counter(dataset.dropped | {"kept": dataset.kept}):
+        faults.append(f"{root / dataset.documents} counts {dict(counts)}, unlike current.json")
+    return faults
+
+
+def check_index(root: Place, dataset: Dataset) -> list[str]:
+    """The index is well formed, covers the `.bin` exactly, and holds the documents and tokens that were kept."""
+    try:
+        index = open_index(root / dataset.prefix)
+    except DamagedFile as error:
+        return [str(error)]
+    found = (len(index.lengths), int(index.lengths.sum(dtype=np.int64)), index.dtype.name)
+    if found != (dataset.kept, dataset.tokens, dataset.dtype):
+        return ["{} holds {:,} documents and {:,} tokens of {}, unlike current.json".format(dataset.prefix, *found)]
+    return []
+
+
+def check_bytes(root: Place, dataset: Dataset) -> list[str]:
+    """Every file is, byte for byte, what was read back before publishing."""
+    faults = []
+    with track(f"{dataset.source}: verifying", sum(file.size for file in dataset.files.values()), "bytes") as meter:
+        for path, stored in dataset.files.items():
+            if (root / path).size() is None:
+                faults.append(f"{root / path} is missing")
+                continue
+            with (root / path).open() as stream:
+                if checksum(stream) != stored.xxh3_128:
+                    faults.append(f"{root / path} has changed since it was published")
+            meter.advance(stored.size)
+    return faults
+
+
+def open_index(prefix: Place) -> Index:
+    """The index of any Megatron dataset, checked against the size of its `.bin`."""
+    idx, tokens = prefix.with_suffix(".idx"), prefix.with_suffix(".bin")
+    content, size = idx.read(), tokens.size()
+    if content is None or size is None:
+        raise DamagedFile(f"{idx if content is None else tokens} is missing")
+    try:
+        index = parse_index(content)
+    except ValueError as error:
+        raise DamagedFile(f"{idx} is damaged: {error}") from None
+    if size != index.bin_size:
+        raise DamagedFile(f"{tokens} has {size:,} bytes, and its index calls for {index.bin_size:,}")
+    return index

@@ -1,0 +1,24 @@
+"""Names for results, and checksums for files."""
+
+import hashlib
+import re
+from typing import Any, BinaryIO
+
+import msgspec
+import xxhash
+
+NAME_LENGTH = 20
+
+
+def fingerprint(*inputs: Any) -> str:
+    """80 bits that depend on the values of `inputs` (anything JSON can hold), and not on the order of their keys."""
+    return xxhash.xxh3_128_hexdigest(msgspec.json.encode(inputs, order="sorted"))[:NAME_LENGTH]
+
+
+def is_fingerprint(name: str) -> bool:
+    return bool(re.fullmatch(f"[0-9a-f]{{{NAME_LENGTH}}}", name))
+
+
+def checksum(stream: BinaryIO) -> str:
+    """What `xxhsum -H2` prints."""
+    return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]

@@ -1,0 +1,71 @@
+"""Opens the output folder: for reading by anyone, or for writing by one process at a time for each source.
+
+Locks belong to the operating system, so a killed run leaves none. For an output in object storage they are kept on
+the local machine, and so guard against runs on that machine only.
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import fsspec
+from filelock import FileLock, Timeout
+
+from data_pipeline.errors import UserError
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.place import Place
+
+# Long enough to outlast another process's `is_claimed`.
+PATIENCE_SECONDS = 1
+
+
+def open_output(url: str) -> Place:
+    """Read-only."""
+    try:
+        fs, path = fsspec.url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise UserError(f"Cannot open the output {url}: {error}") from None
+    return Place(fs, path.rstrip("/"))
+
+
+@contextmanager
+def claim(url: str, owner: str, *, wait: bool = False) -> Iterator[Place]:
+    """The output, writable, for the one process that works on `owner` (a source, or the blend)."""
+    root = open_output(url)
+    staging = _local_folder(root) / owner
+    with ExitStack() as stack:
+        try:
+            staging.parent.mkdir(parents=True, exist_ok=True, mode=0o777 if root.is_local else 0o700)
+            stack.enter_context(FileLock(f"{staging}.lock", timeout=-1 if wait else PATIENCE_SECONDS))
+            shutil.rmtree(staging, ignore_errors=True)  # What a killed run left.
+            staging.mkdir(exist_ok=True)
+        except Timeout:
+            raise UserError(
+                f"Another run is working on '{owner}' in {root}. Wait for it to end, or stop it; its work is kept."
+            ) from None
+        except OSError as error:
+            raise UserError(f"Cannot write to {error.filename}: {error.strerror}") from None
+        stack.callback(shutil.rmtree, staging, ignore_errors=True)
+        yield replace(root, staging=staging)
+
+
+def is_claimed(url: str, owner: str) -> bool:
+    staging = _local_folder(open_output(url)) / owner
+    if not staging.exists():
+        return False
+    try:
+        with FileLock(f"{staging}.lock", timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def _local_folder(root: Place) -> Path:
+    # On the output's own disk, so that publishing is a rename.
+    if root.is_local:
+        return Path(root.path, ".staging")
+    return Path(tempfile.gettempdir(), f"data-pipeline-{os.getuid()}-{fingerprint(str(root))}")

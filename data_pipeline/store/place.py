@@ -1,0 +1,141 @@
+"""A file or folder in the output, on disk or in object storage. A file appears whole or not at all."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import BinaryIO
+
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+from data_pipeline.errors import UserError
+
+
+@dataclass(frozen=True)
+class Place:
+    fs: AbstractFileSystem
+    path: str
+    staging: Path | None = None
+    """The local folder in which files are written before they appear. None: this place is read-only."""
+
+    def __truediv__(self, name: str) -> "Place":
+        return replace(self, path=f"{self.path}/{name}")
+
+    def with_suffix(self, suffix: str) -> "Place":
+        """Appended, not swapped: a Megatron prefix may hold dots."""
+        return replace(self, path=self.path + suffix)
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else self.fs.unstrip_protocol(self.path)
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.fs, LocalFileSystem)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def size(self) -> int | None:
+        """None if there is no such file."""
+        with suppress(FileNotFoundError), self._explained("read"):
+            return int(self.fs.size(self.path))
+        return None
+
+    def names(self) -> list[str]:
+        """What is directly in this folder."""
+        with suppress(FileNotFoundError), self._explained("list"):
+            paths = os.listdir(self.path) if self.is_local else self.fs.ls(self.path, detail=False)
+            return sorted(path.rpartition("/")[2] for path in paths if path.rstrip("/") != self.path)
+        return []
+
+    def files(self) -> dict["Place", int]:
+        """This file, or every file below this folder, with its size."""
+        with self._explained("list"):
+            found = self.fs.find(self.path, detail=True)
+        return {replace(self, path=path): info.get("size", 0) for path, info in found.items()}
+
+    def read(self) -> bytes | None:
+        """None if there is no such file."""
+        with suppress(FileNotFoundError), self._explained("read"):
+            return self.fs.cat_file(self.path)
+        return None
+
+    def open(self) -> BinaryIO:
+        with self._explained("read"):
+            return open(self.path, "rb") if self.is_local else self.fs.open(self.path, "rb")
+
+    def write(self, content: bytes, *, durable: bool = False) -> None:
+        with self.writing(durable=durable) as staged:
+            staged.write_bytes(content)
+
+    def update(self, content: bytes) -> None:
+        """Write a file that users read, unless it holds this already."""
+        if self.read() != content:
+            self.write(content, durable=True)
+
+    @contextmanager
+    def writing(self, *, durable: bool = False) -> Iterator[Path]:
+        """A local path to write to, which becomes this file if the block succeeds.
+
+        `durable` files survive a power cut. The others are checked when read, and rebuilt.
+        """
+        with self.scratch() as staged:
+            yield staged
+            self.take(staged, durable=durable)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """An unused local file name, for the length of the block."""
+        assert self.staging, f"{self} is read-only"
+        staged = self.staging / uuid.uuid4().hex
+        try:
+            yield staged
+        finally:
+            staged.unlink(missing_ok=True)
+
+    def take(self, staged: Path, *, durable: bool) -> None:
+        """Make a finished scratch file this file."""
+        with self._explained("write"):
+            if not self.is_local:
+                self.fs.put_file(str(staged), self.path)
+                return
+            folder = os.path.dirname(self.path)
+            os.makedirs(folder, exist_ok=True)
+            if durable:
+                _flush(staged)
+            os.replace(staged, self.path)
+            if durable:
+                _flush(folder)
+
+    def remove(self) -> None:
+        """This file, or this folder and all in it. Names are never taken as patterns."""
+        assert self.staging, f"{self} is read-only"
+        with suppress(FileNotFoundError), self._explained("remove"):
+            if self.is_local:
+                self.fs.rm(self.path, recursive=True)
+            else:
+                for file in self.files():
+                    self.fs.rm_file(file.path)
+
+    @contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            if verb == "write":
+                raise UserError(f"Cannot write {self}: {error}") from error
+            raise
+        except Exception as error:  # Each object store's client has exceptions of its own.
+            raise UserError(f"Cannot {verb} {self}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _flush(path: Path | str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,6 +1,5 @@
 """Parquet and Arrow files. Parquet is streamed page by page; Arrow one stored record batch at a time."""
 
-import io
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_pipeline.config.reading import Reading
-from data_pipeline.readers import names, streams
+from data_pipeline.readers import names, records, streams
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.readers.records import Batch
 from data_pipeline.readers.tables import check_columns, table_batches
@@ -34,7 +33,8 @@ def read_parquet(source: Reading, file: RawFile, start: int, stop: int | None, s
         parquet = pq.ParquetFile(stream, buffer_size=_PIECE_BYTES, pre_buffer=False, page_checksum_verification=True)
         check_columns(parquet.schema_arrow, source)
         first_row = sum(parquet.metadata.row_group(index).num_rows for index in range(start))
-        pieces = _parquet_pieces(parquet, range(start, parquet.num_row_groups if stop is None else stop))
+        groups = range(start, parquet.num_row_groups if stop is None else stop)
+        pieces = _parquet_pieces(parquet, groups, source.text_field)
         yield from table_batches(pieces, source, skip=skip, first_row=first_row)
 
 
@@ -42,11 +42,9 @@ def read_arrow(source: Reading, file: RawFile, skip: int) -> Iterator[Batch]:
     """Reads either layout: the file (Feather), or the stream that `datasets` writes."""
     with _open_seekable(source, file) as stream:
         is_file = stream.read(6) == b"ARROW1"
-        if not is_file and stream.seek(0, io.SEEK_END) >= 8:
-            # Arrow itself takes a stream that stops between two batches for a whole one.
-            stream.seek(-8, io.SEEK_END)
-            if stream.read(8) != _END_OF_STREAM:
-                raise EOFError("Arrow's end-of-stream marker is missing")
+        # Arrow itself takes a stream that stops between two batches for a whole one.
+        if not is_file and streams.tail(stream, len(_END_OF_STREAM)) != _END_OF_STREAM:
+            raise EOFError("Arrow's end-of-stream marker is missing")
         stream.seek(0)
         reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
         check_columns(reader.schema, source)
@@ -64,9 +62,14 @@ def _checked(piece: pa.RecordBatch) -> pa.RecordBatch:
     return piece
 
 
-def _parquet_pieces(parquet: pq.ParquetFile, groups: range) -> Iterator[pa.RecordBatch]:
+def _parquet_pieces(parquet: pq.ParquetFile, groups: range, text_field: str) -> Iterator[pa.RecordBatch]:
     for index in groups:
         group = parquet.metadata.row_group(index)
+        # A page is unpacked whole, so a huge text is refused beforehand wherever the footer gives it away.
+        for column in map(group.column, range(group.num_columns)):
+            mean = column.total_uncompressed_size // max(group.num_rows, 1)
+            if column.path_in_schema == text_field and mean > 2 * records.MAX_DOCUMENT_BYTES:
+                raise records.too_large(f"row group {index}")
         rows = min(max(_PIECE_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), _PIECE_ROWS)
         count = 0
         for piece in parquet.iter_batches(rows, row_groups=[index], use_threads=False):

@@ -101,6 +101,8 @@ def _take(fields: dict[str, Any], path: str, default: Any = _MISSING) -> Any:
 def _cause(error: Exception, piece: bytes) -> str:
     if b"\0" in piece[:2] and piece.strip(b"\0\n"):
         return "zero bytes; if the file is UTF-16, set `encoding`"
+    if piece.strip() in (b"[", b"{") or piece.rstrip().endswith(b"},"):
+        return "if the file is one array, or its objects span lines, set `format: json`"
     if isinstance(error, json.JSONDecodeError):
         return f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
     return "nested too deeply" if isinstance(error, RecursionError) else "a number is too long"

@@ -16,7 +16,7 @@ _SCAN_BYTES = 1 << 20
 
 def line_batches(stream: BinaryIO, start: int = 0, stop: int | None = None) -> Iterator[list[bytes]]:
     """The lines that start in [start, stop), with their line ends. Only a stream that can seek takes a range."""
-    # A byte-order mark has been read already, and counts as an offset only where ranges are in play.
+    # The stream may already be past a byte-order mark.
     position = _first_line(stream, start, stop) if start else stream.tell() if stream.seekable() else 0
     first, count = position, 0
     while stop is None or position < stop:

@@ -1,16 +1,17 @@
 """Which files a source consists of, and whether each is still as it was.
 
-Every file is listed as data or as skipped, with the reason; only hidden files and markers go unmentioned. No file's
-contents are read and nothing heavy is imported, since a run with nothing to do goes no further than this.
+Every file is listed as data or as skipped, with the reason; only hidden files and markers go unmentioned. A run with
+nothing to do goes no further than this, so no data is read, and only a dataset that needs `datasets` imports it.
 """
 
 import os
+from collections.abc import Container
 
 import msgspec
 
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
-from data_pipeline.readers import local, names, remote
+from data_pipeline.readers import local, names, remote, saved_datasets
 from data_pipeline.readers.found import Found
 
 
@@ -24,7 +25,7 @@ class RawFile(msgspec.Struct, frozen=True):
     location: str = ""
     """Where the readers open it. Not part of its identity."""
     format: str = ""
-    """Which reader it gets."""
+    """Which reader it gets: a value of the `format` setting, or "datasets" if that library streams it."""
 
 
 class Listing(msgspec.Struct, frozen=True):
@@ -39,28 +40,35 @@ class Listing(msgspec.Struct, frozen=True):
 def list_source(source: Reading, *, output: str | None = None) -> Listing:
     """Lists a source, leaving out whatever lies under `output`."""
     origin = origin_of(source)
-    found = _find(source, output)
-    files, skipped = [], dict(found.skipped)
-    for name, entry in sorted(found.files.items()):
-        if why := names.why_excluded(name, source.exclude) or _why_unread(source, name, found):
-            skipped[name] = why
-        else:
-            kind = source.format or names.format_of(name) or ""
-            files.append(RawFile(name, entry.size, entry.stamp, entry.location, kind))
+    found = None if _is_on_hub(source) else _find(source, output)
+    if found and (source.path or found.named):
+        files, skipped = _sort_out(source, found, found.files)
+    elif found and saved_datasets.is_saved_dataset(found):
+        files, skipped = _sort_out(source, found, saved_datasets.saved_shards(source, origin, found))
+    elif found and remote.is_url(origin):
+        raise UserError(f"{origin} is not a `save_to_disk` folder; for files at a URL, use `path`")
+    else:
+        from data_pipeline.readers.hub_datasets import list_dataset
+
+        files, skipped = list_dataset(source, origin, found)
     skipped = dict(sorted(skipped.items()))
     if not files:
         reasons = [f"\n  {name}: {why}" for name, why in skipped.items()]
         more = f"\n  and {len(reasons) - 5} more" if len(reasons) > 5 else ""
         raise UserError(f"{origin} has no file to read{''.join(reasons[:5])}{more}")
-    return Listing(files, skipped)
+    return Listing(files, skipped, pinned=found is None)
 
 
 def is_unchanged(source: Reading, file: RawFile) -> bool:
     """Whether a file still has the stamp it was listed with. A file that is gone has changed."""
+    if _is_on_hub(source):
+        return True
+    if not file.location:
+        return file in list_source(source).files
     if remote.is_url(origin := origin_of(source)):
         return remote.has_stamp(origin, file.location, file.stamp)
     try:
-        return local.stamp(os.stat(file.location)) == file.stamp
+        return local.stamp(os.stat(file.location)) == file.stamp.partition("+")[0]
     except OSError:
         return False
 
@@ -77,7 +85,27 @@ def _find(source: Reading, output: str | None) -> Found:
     return local.find(origin, output=local_output, exclude=source.exclude)
 
 
-def _why_unread(source: Reading, name: str, found: Found) -> str | None:
-    if found.named:
-        return names.why_no_reader(name, source.format)
-    return names.why_not_data(name, found.files, source.format)
+def _is_on_hub(source: Reading) -> bool:
+    origin = origin_of(source)
+    is_elsewhere = os.path.isabs(origin) or (remote.is_url(origin) and not origin.startswith("hf://datasets/"))
+    return source.dataset is not None and not is_elsewhere
+
+
+def _sort_out(source: Reading, found: Found, wanted: Container[str]) -> tuple[list[RawFile], dict[str, str]]:
+    files, skipped = [], dict(found.skipped)
+    for name, entry in sorted(found.files.items()):
+        why = (
+            names.why_excluded(name, source.exclude)
+            or (None if found.named else names.why_not_data(name, found.files))
+            or (None if name in wanted else "not a shard of this split")
+            or names.why_no_reader(name, source.format)
+        )
+        kind = source.format or names.format_of(name) or ""
+        # A failed export leaves these, and nothing else would tell. Other formats fail when read, or count as a record.
+        if not (entry.size or found.named or names.compression_of(name)) and kind in ("jsonl", "json", "csv", "tsv"):
+            why = why or "an empty file"
+        if why:
+            skipped[name] = why
+        else:
+            files.append(RawFile(name, entry.size, entry.stamp, entry.location, kind))
+    return files, skipped

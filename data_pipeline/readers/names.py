@@ -62,7 +62,7 @@ def why_excluded(name: str, patterns: Sequence[str]) -> str | None:
     return None
 
 
-def why_not_data(name: str, others: Container[str], forced: Format | None) -> str | None:
+def why_not_data(name: str, others: Container[str]) -> str | None:
     """Why a file found in a folder or by a glob is left unread. `others` holds the names found with it."""
     base = name.rpartition("/")[2]
     # These two downloaders give the unfinished file its final name, and keep a second file beside it meanwhile.
@@ -72,9 +72,11 @@ def why_not_data(name: str, others: Container[str], forced: Format | None) -> st
         return "a backup copy"
     if _DESCRIPTION.fullmatch(base):
         return "describes the data; to read it, give it as the `path`"
+    if "_delta_log/" in name:
+        return "the log of a Delta table, which is not applied; vacuum the table, or its old versions are read too"
     if _DATASETS_CACHE.fullmatch(base):
         return "a cache file of the `datasets` library"
-    return why_no_reader(name, forced)
+    return None
 
 
 def why_no_reader(name: str, forced: Format | None) -> str | None:

@@ -6,19 +6,25 @@ names the file; it never comes up short.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice, pairwise
+from itertools import islice
+from typing import BinaryIO
 
 import msgspec
 import pyarrow as pa
 
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
-from data_pipeline.readers import json_records, names, remote, streams
+from data_pipeline.readers import json_records, names, records, remote, streams
+from data_pipeline.readers.delimited import read_delimited
+from data_pipeline.readers.json_values import json_values, spans_lines
 from data_pipeline.readers.lines import line_batches
 from data_pipeline.readers.listing import RawFile, origin_of
+from data_pipeline.readers.plain_text import read_text
 from data_pipeline.readers.records import Batch
+from data_pipeline.readers.wet import read_wet
 
 PART_BYTES = 64 << 20
+_DAMAGE = (*streams.DAMAGE, pa.ArrowException, UnicodeError)
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -35,7 +41,7 @@ def split(source: Reading, file: RawFile) -> list[Part]:
     """A file's parts, in order. Small files are not opened."""
     with _naming(file):
         cuts = [] if names.compression_of(file.name) else _cuts(source, file)
-    return [Part(file, start or 0, stop) for start, stop in pairwise([0, *cuts, None])]
+    return [Part(file, start, stop) for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
 
 
 def read(source: Reading, part: Part, *, skip: int = 0) -> Iterator[Batch]:
@@ -57,26 +63,52 @@ def _cuts(source: Reading, file: RawFile) -> list[int]:
             total += size
         return cuts
     can_seek = source.encoding == "utf-8" and not remote.is_http(origin_of(source))
-    if file.size > PART_BYTES and can_seek and file.format in ("jsonl", "json"):
-        return list(range(PART_BYTES, file.size, PART_BYTES))
-    return []
+    if file.size <= PART_BYTES or not can_seek or file.format not in ("jsonl", "json"):
+        return []
+    with streams.open_utf8(source, file) as stream:
+        return list(range(PART_BYTES, file.size, PART_BYTES)) if _is_json_lines(file, stream) else []
 
 
 def _batches(source: Reading, part: Part, skip: int) -> Iterator[Batch]:
     file = part.file
-    if file.format in ("parquet", "arrow"):
-        from data_pipeline.readers import columnar
+    # The table readers are imported late, so that a worker on JSON Lines loads neither Parquet nor Arrow's kernels.
+    if file.format == "parquet":
+        from data_pipeline.readers.columnar import read_parquet
 
-        if file.format == "parquet":
-            yield from columnar.read_parquet(source, file, part.start, part.stop, skip)
-        else:
-            yield from columnar.read_arrow(source, file, skip)
-    elif file.format in ("jsonl", "json"):
-        with streams.open_utf8(source, file) as stream:
-            for lines in islice(line_batches(stream, part.start, part.stop), skip, None):
-                yield json_records.parse(lines, source, are_lines=True)
+        yield from read_parquet(source, file, part.start, part.stop, skip)
+    elif file.format == "arrow":
+        from data_pipeline.readers.columnar import read_arrow
+
+        yield from read_arrow(source, file, skip)
+    elif file.format == "datasets":
+        from data_pipeline.readers.hub_datasets import stream_pieces
+        from data_pipeline.readers.tables import table_batches
+
+        yield from table_batches(stream_pieces(source, origin_of(source), file), source, skip=skip)
+    elif file.format == "wet":
+        with streams.open_content(source, file) as stream:
+            yield from read_wet(stream, skip)
     else:
-        raise UserError(f"there is no reader for {file.format}")
+        with streams.open_utf8(source, file) as stream:
+            yield from _text_batches(source, part, stream, skip)
+
+
+def _text_batches(source: Reading, part: Part, stream: BinaryIO, skip: int) -> Iterator[Batch]:
+    kind = part.file.format
+    if kind == "text":
+        yield from read_text(stream, source.document_per or ("line" if source.dataset else "file"), skip)
+    elif kind in ("csv", "tsv"):
+        yield from read_delimited(stream, source, "," if kind == "csv" else "\t", skip)
+    elif part.start or _is_json_lines(part.file, stream):
+        for lines in islice(line_batches(stream, part.start, part.stop), skip, None):
+            yield json_records.parse(lines, source, are_lines=True)
+    else:
+        for values in records.grouped(((value, len(value)) for value in json_values(stream)), skip):
+            yield json_records.parse(values, source, are_lines=False)
+
+
+def _is_json_lines(file: RawFile, stream: BinaryIO) -> bool:
+    return file.format == "jsonl" or not spans_lines(streams.head(stream))
 
 
 @contextmanager
@@ -87,7 +119,7 @@ def _naming(file: RawFile) -> Iterator[None]:
         raise UserError(f"{file.name}: {error}") from error
     except MemoryError:
         raise
-    except (*streams.DAMAGE, pa.ArrowException, OSError, UnicodeError) as error:
+    except _DAMAGE as error:
         if isinstance(error, OSError) and error.errno:
             raise UserError(f"{file.name}: cannot be read: {error.strerror}") from error
         kind = " ".join(filter(None, [names.compression_of(file.name), file.format]))

@@ -118,7 +118,7 @@ def strings(values: Sequence[bytes | None], kind: pa.DataType) -> pa.Array:
     except TypeError:
         valid = pa.py_buffer(np.packbits([value is not None for value in values], bitorder="little"))
         values = [value or b"" for value in values]
-        data = b"".join(values)  # type: ignore[arg-type]
+        data = b"".join(values)
     offsets = np.zeros(count + 1, np.int32 if kind == pa.string() else np.int64)
     np.cumsum(np.fromiter(map(len, values), np.int64, count), out=offsets[1:])  # type: ignore[arg-type]
     return pa.Array.from_buffers(kind, count, [valid, pa.py_buffer(offsets), pa.py_buffer(data)])

@@ -28,7 +28,7 @@ def is_http(location: str) -> bool:
 def connect(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The store behind a URL, and the path within it."""
     try:
-        return fsspec.core.url_to_fs(url, use_listings_cache=False)
+        return fsspec.core.url_to_fs(url, use_listings_cache=False, **(_http_options() if is_http(url) else {}))
     except ImportError as error:
         fix = "pip install 'data-pipeline[s3]'" if re.search(r"\bs3a?://", url) else error
         raise UserError(f"{url} needs a package that is not installed: {fix}") from error
@@ -41,8 +41,9 @@ def describe(error: BaseException) -> str:
 
 
 def find(url: str, *, output: str | None = None) -> Found:
-    with _reaching(url):
+    with reaching(url):
         store, path = connect(url)
+        store.invalidate_cache()  # For the backends that keep a cache whatever they are told.
         if is_http(url):
             _refuse_index(url)
         if info := _file_info(store, path):
@@ -66,8 +67,10 @@ def find(url: str, *, output: str | None = None) -> Found:
 
 
 def has_stamp(url: str, location: str, stamp: str) -> bool:
-    with _reaching(url):
-        info = _file_info(connect(url)[0], location)
+    with reaching(url):
+        store = connect(url)[0]
+        store.invalidate_cache()
+        info = _file_info(store, location)
     if info is None:
         return False
     # Without a version, only the size can be compared.
@@ -75,7 +78,7 @@ def has_stamp(url: str, location: str, stamp: str) -> bool:
 
 
 @contextmanager
-def _reaching(url: str) -> Iterator[None]:
+def reaching(url: str) -> Iterator[None]:
     try:
         yield
     except UserError:
@@ -85,6 +88,14 @@ def _reaching(url: str) -> Iterator[None]:
     except Exception as error:  # Each backend has errors of its own, with no common base.
         fix = "; check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL" if url.startswith("s3") else ""
         raise UserError(f"cannot reach {url}: {describe(error)}{fix}") from error
+
+
+def _http_options() -> dict[str, Any]:
+    import aiohttp
+
+    # The default gives a whole request five minutes, however large the file.
+    timeout = aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=300)
+    return {"client_kwargs": {"timeout": timeout, **fsspec.config.conf.get("http", {}).get("client_kwargs", {})}}
 
 
 def _refuse_index(url: str) -> None:

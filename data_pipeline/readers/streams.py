@@ -21,7 +21,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-DAMAGE = (EOFError, isal_zlib.error, igzip.BadGzipFile, lzma.LZMAError, zstd.ZstdError)
+DAMAGE: tuple[Any, ...] = (EOFError, OSError, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
 """What the decompressors raise for a cut or corrupt file."""
 
 _CHUNK_BYTES = 1 << 16
@@ -31,13 +31,14 @@ _REQUEST_BYTES = 8 << 20
 @contextmanager
 def open_stored(source: Reading, file: RawFile, *, random_access: bool = False) -> Iterator[BinaryIO]:
     """The bytes as they are stored."""
-    origin = origin_of(source)
+    origin = file.location if file.location.startswith("hf://") else origin_of(source)
     if remote.is_url(origin):
         with _transferring():
+            store = remote.connect(origin)[0]  # Held to the end: an archive closes once nothing refers to it.
             # Not every web server takes range requests, and one pass needs none.
             block_size = 0 if remote.is_http(origin) and not random_access else _REQUEST_BYTES
             cache = "none" if random_access else "readahead"
-            inner = remote.connect(origin)[0].open(file.location, "rb", block_size=block_size, cache_type=cache)
+            inner = store.open(file.location, "rb", block_size=block_size, cache_type=cache)
     else:
         inner = io.FileIO(file.location)
     with inner, io.BufferedReader(_Complete(inner, file.size), _CHUNK_BYTES) as stream:
@@ -52,9 +53,10 @@ def open_content(source: Reading, file: RawFile) -> Iterator[BinaryIO]:
         if compression is None:
             yield stored
             return
-        if not cast(io.BufferedReader, stored).peek(1):
+        if not head(stored):
             raise EOFError("the file is empty")
-        with _decompressed(stored, compression) as content:
+        # One more buffer, so that `head` sees as much of a compressed file as of a plain one.
+        with io.BufferedReader(cast(io.RawIOBase, _decompressed(stored, compression)), _CHUNK_BYTES) as content:
             yield content
 
 
@@ -63,12 +65,25 @@ def open_utf8(source: Reading, file: RawFile) -> Iterator[BinaryIO]:
     """Text as UTF-8 without a byte-order mark. Bytes that are invalid in the file are invalid here too."""
     with open_content(source, file) as content:
         stream = content if source.encoding == "utf-8" else _reader(_transcoded(content, source.encoding))
-        head = cast(io.BufferedReader, stream).peek(4)
-        if head.startswith(codecs.BOM_UTF8):
+        start = head(stream)
+        if start.startswith(codecs.BOM_UTF8):
             stream.read(3)
-        elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        elif start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise UserError("it starts with the byte-order mark of UTF-16; set `encoding: utf-16`")
         yield stream
+
+
+def tail(stream: BinaryIO, count: int) -> bytes:
+    """The last bytes of a stream that can seek, which is left at its start."""
+    stream.seek(max(stream.seek(0, io.SEEK_END) - count, 0))
+    last = stream.read()
+    stream.seek(0)
+    return last
+
+
+def head(stream: BinaryIO) -> bytes:
+    """The next few kilobytes of a stream from this module, which stay unread."""
+    return cast(io.BufferedReader, stream).peek(_CHUNK_BYTES)
 
 
 class _Complete(io.RawIOBase):
@@ -92,10 +107,13 @@ class _Complete(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
+        view, count = memoryview(buffer), 0
         with _transferring():
-            count: int = self._inner.readinto(buffer)
+            # The buffer is filled, so that nothing downstream depends on how the network delivers.
+            while count < len(view) and (more := self._inner.readinto(view[count:])):
+                count += more
         self._position += count
-        if not count and self._position < self._size:
+        if count < len(view) and self._position < self._size:
             raise UserError(f"it ended after {self._position:,} of {self._size:,} bytes; run again")
         return count
 
@@ -127,10 +145,7 @@ def _members(stored: BinaryIO, start: Callable[[], bz2.BZ2Decompressor | lzma.LZ
         while not member.eof:
             if member.needs_input and not (data := data or stored.read(_CHUNK_BYTES)):
                 raise EOFError("it ends before its end-of-stream marker")
-            try:
-                yield member.decompress(data, _CHUNK_BYTES)
-            except OSError as error:
-                raise EOFError(error) from error
+            yield member.decompress(data, _CHUNK_BYTES)
             data = b""
         data = member.unused_data
         while not (data := data.lstrip(b"\0")) and (data := stored.read(_CHUNK_BYTES)):

@@ -1,0 +1,62 @@
+"""Plain text, as one document for each file, line or paragraph. Line ends become line feeds."""
+
+from collections.abc import Iterator
+from itertools import chain, groupby, islice
+from typing import BinaryIO
+
+from data_pipeline.readers import records
+from data_pipeline.readers.lines import line_batches
+from data_pipeline.readers.records import Batch, Record, batch_of
+
+
+def read_text(stream: BinaryIO, document_per: str, skip: int) -> Iterator[Batch]:
+    if document_per == "line":
+        for lines in islice(line_batches(stream), skip, None):
+            found = [_record(line, _without_end(text)) for line, text in enumerate(lines, 1) if not text.isspace()]
+            yield batch_of(found, len(lines))
+    elif document_per == "paragraph":
+        for runs in records.grouped(_paragraphs(stream), skip):
+            found, line = [], 1
+            for text, count in runs:
+                if text:
+                    found.append(_record(line, text))
+                line += count
+            yield batch_of(found, line - 1)
+    elif not skip:
+        yield _whole_file(stream)
+
+
+def _whole_file(stream: BinaryIO) -> Batch:
+    text = stream.read(records.MAX_DOCUMENT_BYTES + 1)
+    if len(text) > records.MAX_DOCUMENT_BYTES:
+        raise records.too_large("line 1", "set `document_per` to `line` or `paragraph`, or split the file")
+    text = text.replace(b"\r\n" if b"\n" in text else b"\r", b"\n")
+    return batch_of([_record(1, text)], text.count(b"\n") + (not text.endswith(b"\n")))
+
+
+def _paragraphs(stream: BinaryIO) -> Iterator[tuple[tuple[bytes, int], int]]:
+    """Each paragraph, and b"" for each gap, with its number of lines; and its size."""
+    start = 1
+    for is_gap, lines in groupby(chain.from_iterable(line_batches(stream)), bytes.isspace):
+        text, count = bytearray(), 0
+        for line in lines:
+            count += 1
+            if not is_gap:
+                text += _without_end(line) + b"\n"
+            if len(text) > records.MAX_DOCUMENT_BYTES + 1:
+                raise records.too_large(f"line {start}", "if no blank lines part the documents, set `document_per`")
+        start += count
+        yield (bytes(text[:-1]), count), len(text)
+
+
+def _without_end(line: bytes) -> bytes:
+    return line.rstrip(b"\r\n")
+
+
+def _record(line: int, text: bytes) -> Record:
+    if fault := records.why_not_utf8(text):
+        return records.unreadable(line, fault[0], text, fault[1])
+    # UTF-16 without its mark, and the holes that a crash leaves in a file, are valid UTF-8 too.
+    if (at := text.find(b"\0")) >= 0:
+        return records.unreadable(line, "zero bytes (if the file is UTF-16, set `encoding`)", text, at)
+    return Record(line, text=text)

@@ -57,10 +57,11 @@ def _attend(
     **options: Any,
 ) -> tuple[Tensor, None]:
     """Takes (1, heads, rows, width) and returns (1, rows, heads, width)."""
-    if any(options.get(name) is not None for name in ("s_aux", "position_bias")):
-        raise NotImplementedError("the model has attention sinks or biases")
+    if any(isinstance(option, Tensor) for name, option in options.items() if name != "position_ids"):
+        raise NotImplementedError("the model adds something to its attention, such as sinks or biases")
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-    query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
+    # Norms on queries and keys, where a model has them, return fp32.
+    query, key, value = (tensor[0].transpose(0, 1).to(value.dtype) for tensor in (query, key, value))
     if softcap is None and _flash_applies(query, value):
         return flash_attention(query, key, value, pack, scale, mask.reach)[None], None
     output = value.new_empty(*query.shape[:2], value.shape[-1])
@@ -127,4 +128,4 @@ def _blocked_attention(
 @lru_cache
 def _future(block: int, group: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     """The causal mask of a block's queries against the block's own keys."""
-    return torch.full((block, block), -torch.inf, dtype=dtype, device=device).triu(1).repeat_interleave(group, 0)
+    return torch.full((block, block), -torch.inf, dtype=dtype).triu(1).repeat_interleave(group, 0).to(device)

@@ -61,7 +61,7 @@ def pack(windows: Sequence[Window], device: torch.device, multiple: int = 1) -> 
     def send(parts: list[np.ndarray], dtype: type = np.int64) -> torch.Tensor:
         tensor = torch.from_numpy(np.concatenate(parts, dtype=dtype))
         # From pinned memory the copy is queued behind the device's work; otherwise it waits for that work.
-        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
     return Pack(
         tokens=send(inputs)[None],

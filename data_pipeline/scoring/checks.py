@@ -1,37 +1,100 @@
-"""Chooses a model's path and precision, by comparing them with its own fp32 forward pass."""
+"""Chooses a model's path and precision, by comparing each candidate with the model's own fp32 forward pass.
+
+Nothing is timed: the choice follows from the model, the probe, the window and the kind of hardware.
+"""
+
+import logging
 
 import numpy as np
 import torch
-from transformers import PreTrainedModel
+from torch import Tensor
+from transformers import PreTrainedConfig, PreTrainedModel
 
-from data_pipeline.scoring.engine import Engine
+from data_pipeline.errors import UserError
+from data_pipeline.scoring.engine import Engine, Plan
+from data_pipeline.scoring.hardware import has_native_bf16, torch_threads
 from data_pipeline.scoring.head import find_logit_rule
-from data_pipeline.scoring.windows import Window
+from data_pipeline.scoring.windows import Window, Windowing
+
+log = logging.getLogger(__name__)
+
+_TOLERANCE = {"bf16": 0.045, "fp32": 0.005}
+"""The root mean square error of a token's loss, in nats.
+
+Independent errors of 0.045 give the perplexity of a 64-token document a standard deviation of 0.56%: a median error
+of 0.4%, with 3% over five deviations away.
+"""
+_BIAS_TOLERANCE = 0.01
+"""The mean error, which a longer document does not average away."""
+_PROBE_WINDOW = 160
+_PROBE_TOKENS = 512
 
 
 @torch.inference_mode()
-def choose_engine(model: PreTrainedModel, probe: np.ndarray, window: int, precisions: list[str]) -> Engine:
-    half = min(window, len(probe) // 2 + 1)
-    pieces = [probe[:half], np.concatenate([probe[:1], probe[half : 2 * half - 1]])]
-    windows = [Window(piece, len(piece) - 1) for piece in pieces]
-    expected = torch.cat([_own_losses(model, piece) for piece in pieces])
+def choose_engine(
+    model: PreTrainedModel, probe: np.ndarray, window: int, precision: str, device: torch.device
+) -> Engine:
+    """The fastest engine that agrees with the model on the probe: a start token, then text."""
+    windowing, text = Windowing(min(window, _PROBE_WINDOW)), probe[1:_PROBE_TOKENS]
+    windows = [windowing.cut(text, index, probe[0]) for index in range(windowing.counts(np.array([len(text)]))[0])]
+    expected = torch.cat([_own_losses(model, window) for window in windows])
+    if not expected.isfinite().all():
+        raise UserError(f"The model {model.name_or_path} gives non-finite losses on ordinary text, even in fp32.")
     rule = find_logit_rule(model)
-    try:
-        path = (
-            "packed"
-            if (Engine(model, "packed", "fp32", rule).token_losses(windows) - expected).abs().mean() < 3e-3
-            else "single"
-        )
-    except Exception:
-        path = "single"
-    for precision in precisions:
-        engine = Engine(model, path, precision, rule)
-        if precision == precisions[-1] or (engine.token_losses(windows) - expected).square().mean().sqrt() < 0.06:
-            break
-    return engine
+
+    def attempt(plan: Plan) -> tuple[Engine | None, bool]:
+        """The engine, if it runs and keeps windows apart, and whether it is accurate."""
+        try:
+            engine = Engine(model, plan, device)
+            if plan.path == "packed" and engine.leaks(Window(probe[:5], len(probe[:5]) - 1)):
+                raise NotImplementedError("packed windows see each other")
+            errors = engine.token_losses(windows).cpu() - expected
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # Any architecture may be here, and each fails in its own way.
+            log.debug("%s does not run: %r", plan, error)
+            return None, False
+        spread, bias = errors.square().mean().sqrt().item(), errors.mean().item()
+        log.debug("%s: token losses are off by %.5f (root mean square), %+.5f (mean)", plan, spread, bias)
+        return engine, spread <= _TOLERANCE[plan.precision] and abs(bias) <= _BIAS_TOLERANCE
+
+    routes = [("packed", rule)] if _packable(model.config.get_text_config(), window) else []
+    routes += dict.fromkeys([("single", rule), ("single", None)])
+    try_bf16 = precision == "bf16" or (precision == "auto" and has_native_bf16(device))
+    # One thread, as when scoring: otherwise the number of cores could change a rounding, and with it the choice.
+    with torch_threads(1):
+        for path, head in routes:
+            rounded, accurate = attempt(Plan(path, "bf16", head)) if try_bf16 else (None, False)
+            if rounded and accurate:
+                return rounded
+            if precision != "bf16":
+                rounded = None  # Frees its memory.
+            # fp32 tells whether the path or the rounding is at fault.
+            exact, accurate = attempt(Plan(path, "fp32", head))
+            if accurate and (engine := rounded if precision == "bf16" else exact):
+                return engine
+            exact = rounded = None
+    raise UserError(
+        f"The model {model.name_or_path} cannot be scored with precision {precision} on {device}: no way of running "
+        "it agrees with its own forward pass. Choose another model, or precision auto."
+    )
 
 
-def _own_losses(model: PreTrainedModel, tokens: np.ndarray) -> torch.Tensor:
-    ids = torch.from_numpy(tokens).to(model.device)
-    logits = model(input_ids=ids[None, :-1], use_cache=False).logits[0]
-    return torch.nn.functional.cross_entropy(logits.float(), ids[1:], reduction="none")
+def _own_losses(model: PreTrainedModel, window: Window) -> Tensor:
+    tokens = torch.from_numpy(window.tokens)
+    logits = model(input_ids=tokens[None, :-1], use_cache=False).logits[0]
+    return torch.nn.functional.cross_entropy(logits.float(), tokens[1:], reduction="none")
+
+
+def _packable(config: PreTrainedConfig, window: int) -> bool:
+    """Rules out what goes wrong only at lengths that the probe does not reach."""
+    if getattr(config, "attention_chunk_size", None):
+        return False
+    rope = getattr(config, "rope_parameters", None) or {}
+    # These choose their frequencies by the longest sequence at hand, which would be a neighbour's business.
+    for kind in [rope, *(value for value in rope.values() if isinstance(value, dict))]:
+        if kind.get("rope_type") in ("longrope", "dynamic"):
+            limit = kind.get("original_max_position_embeddings") or config.max_position_embeddings
+            if window > limit:
+                return False
+    return True

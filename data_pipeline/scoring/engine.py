@@ -1,48 +1,110 @@
-"""One way of running a model: a path and a precision."""
+"""One way of running a model on one device: a path and a precision.
+
+On the `packed` path a batch is one row of tokens, and the model gets our attention and layers. On the `single` path
+it reads one window at a time with its own. An engine works on a replica, and leaves the model that it was given as it
+was. Many threads may use one engine.
+"""
 
 import threading
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import nullcontext
+from contextvars import ContextVar
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from data_pipeline.scoring.attention import use_packed_attention
 from data_pipeline.scoring.batches import pack
 from data_pipeline.scoring.head import LogitRule, ReplayedHead, TiledHead, hidden_states, stop_at_head
-from data_pipeline.scoring.layers import cast, swap_layers
+from data_pipeline.scoring.layers import swap_layers
 from data_pipeline.scoring.loading import replica
 from data_pipeline.scoring.windows import Window
 
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
+
+abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+"""Once a thread's event is set, its forward pass raises `CancelledError` at the next layer."""
+
+_ROW_MULTIPLE = 16
+"""oneDNN generates and caches a kernel for each shape, so shapes should recur."""
+
+
+class Plan(NamedTuple):
+    path: str
+    precision: str
+    rule: LogitRule | None
+    """None if only the model itself knows what becomes of its head's output."""
 
 
 class Engine:
-    def __init__(self, model: PreTrainedModel, path: str, precision: str, rule: LogitRule | None) -> None:
-        self.path, self.precision, self.device = path, precision, model.device
-        dtype = DTYPES[precision]
-        self._head = ReplayedHead(model) if rule is None else TiledHead(model.get_output_embeddings(), rule, dtype)
-        self._body = replica(model)
-        self._threads = threading.local()
-        head = self._body.get_output_embeddings()
-        stop_at_head(self._body)
-        if path == "packed":
-            use_packed_attention(self._body)
-            swap_layers(self._body, dtype, head)
-        cast(self._body, dtype, head)
+    def __init__(self, model: PreTrainedModel, plan: Plan, device: torch.device) -> None:
+        """`model` is in fp32, on the CPU. Only what the plan needs goes to the device."""
+        self.plan, self.device = plan, device
+        self._dtype = DTYPES[plan.precision]
+        body = replica(model)
+        stop_at_head(body)
+        if plan.path == "packed":
+            use_packed_attention(body)
+            swap_layers(body, self._dtype, device, keep=body.get_output_embeddings())
+        for layers in body.modules():
+            if isinstance(layers, nn.ModuleList):
+                for layer in layers.children():
+                    layer.register_forward_pre_hook(_stop_if_abandoned)
+        self._body = replica(body, device)
+        self._local = threading.local()
+        self._head = (
+            ReplayedHead(replica(model, device))
+            if plan.rule is None
+            else TiledHead(model.get_output_embeddings(), plan.rule, self._dtype, device)
+        )
 
     @torch.inference_mode()
     def token_losses(self, windows: Sequence[Window]) -> Tensor:
-        """The loss of every scored token, in order, on the device."""
-        if self.path == "packed":
-            row = pack(windows, self.device, 16)
-            hidden = hidden_states(self._body, input_ids=row.tokens, position_ids=row.positions, pack=row)
-            return self._head(hidden[row.scored_rows], row.targets)
-        if not hasattr(self._threads, "body"):
-            self._threads.body = replica(self._body)
-        losses = []
-        for window in windows:
-            row = pack([window], self.device)
-            hidden = hidden_states(self._threads.body, input_ids=row.tokens)
-            losses.append(self._head(hidden[row.scored_rows], row.targets))
-        return torch.cat(losses)
+        """The loss of every scored token, in order, on the device. A batch that does not fit is split."""
+        try:
+            if self.plan.path == "packed":
+                return self._packed(windows)
+            return torch.cat([self._single(window) for window in windows])
+        except torch.OutOfMemoryError:
+            if len(windows) == 1:
+                raise
+        # Only here, with the exception gone, is the failed attempt's memory free.
+        half = len(windows) // 2
+        return torch.cat([self.token_losses(windows[:half]), self.token_losses(windows[half:])])
+
+    @torch.inference_mode()
+    def leaks(self, window: Window) -> bool:
+        """Whether anything passes between packed windows. NaN is the dye: no weight is small enough to hide it."""
+
+        def dye(_module: nn.Module, _inputs: object, embedded: Tensor) -> None:
+            embedded[:, : len(window.tokens) - 1] = torch.nan
+
+        with self._body.get_input_embeddings().register_forward_hook(dye):
+            dyed, clean = self._packed([window, window]).isnan().chunk(2)
+        return bool(clean.any() or not dyed.all())
+
+    def _packed(self, windows: Sequence[Window]) -> Tensor:
+        row = pack(windows, self.device, _ROW_MULTIPLE)
+        # Given no mask, transformers looks for packed sequences itself, and waits for the device to do so.
+        mask = torch.ones_like(row.tokens)
+        hidden = hidden_states(
+            self._body, input_ids=row.tokens, position_ids=row.positions, attention_mask=mask, pack=row
+        )
+        return self._head(hidden[row.scored_rows], row.targets)
+
+    def _single(self, window: Window) -> Tensor:
+        # Some models keep state in their modules during a pass, so each thread has modules of its own.
+        if not hasattr(self._local, "body"):
+            self._local.body = replica(self._body)
+        row = pack([window], self.device)
+        with torch.autocast(self.device.type, torch.bfloat16) if self._dtype == torch.bfloat16 else nullcontext():
+            hidden = hidden_states(self._local.body, input_ids=row.tokens)
+        return self._head(hidden[row.scored_rows], row.targets)
+
+
+def _stop_if_abandoned(*_: object) -> None:
+    if (event := abandoned.get()) and event.is_set():
+        raise CancelledError

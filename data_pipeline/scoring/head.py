@@ -5,12 +5,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import PreTrainedModel
 
-from data_pipeline.scoring.layers import Projection
+from data_pipeline.scoring.layers import SIGMOID, Projection, has_onednn
 from data_pipeline.scoring.loading import replica
 
 _REPLAYED_ROWS = 128
+_CPU_TILE = 512
+_CUDA_TILE = 4096
+_EXTRA = 8
+"""Columns added to the head's weight: four of zeros for alignment, two for the bias and two for the shift."""
+_DEPTH = 56
+"""How far below zero the target's logit is put. Logits from 31 below it to 44 above it are then summed exactly."""
 
 
 class _ReachedHead(Exception):
@@ -23,7 +30,10 @@ def stop_at_head(model: PreTrainedModel) -> None:
     def stop(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         raise _ReachedHead(inputs[0])
 
-    model.get_output_embeddings().register_forward_pre_hook(stop)
+    head = model.get_output_embeddings()
+    head.register_forward_pre_hook(stop)
+    # The head never runs, so its weight need not stay in memory; some models look at its type.
+    head.weight = nn.Parameter(torch.empty(0), requires_grad=False)
 
 
 def hidden_states(model: PreTrainedModel, **inputs: Any) -> Tensor:
@@ -65,11 +75,10 @@ def find_logit_rule(model: PreTrainedModel) -> LogitRule | None:
     head = model.get_output_embeddings()
     if type(head) is not nn.Linear:
         return None
-    device = head.weight.device
-    ramp = torch.linspace(-60, 60, head.out_features, device=device)
+    ramp = torch.linspace(-60, 60, head.out_features)
     given = torch.stack([torch.full_like(ramp, 2.0**-10), torch.full_like(ramp, 2.0**30), ramp])
     with head.register_forward_hook(lambda *_: given[None].clone()):
-        logits = model(input_ids=torch.zeros(1, 3, dtype=torch.long, device=device), use_cache=False).logits[0]
+        logits = model(input_ids=torch.zeros(1, 3, dtype=torch.long), use_cache=False).logits[0]
     if logits.shape != given.shape:
         return None
     scale, top = logits[0, 0].item() * 2**10, logits[1, 0].item()
@@ -79,29 +88,62 @@ def find_logit_rule(model: PreTrainedModel) -> LogitRule | None:
 
 
 class TiledHead:
-    """Multiplies by a slice of the vocabulary at a time, and folds each slice into a log-sum-exp."""
+    """Multiplies by a slice of the vocabulary at a time, and folds each slice into the softmax's denominator.
 
-    def __init__(self, head: nn.Linear, rule: LogitRule, dtype: torch.dtype) -> None:
-        self._weight, self._bias, self._rule, self._dtype = head.weight, head.bias, rule, dtype
-        self._centre = head.weight.mean(0) * (rule.cap is None)
-        width = 8192 if head.weight.is_cuda else 512
-        self._tiles = [
-            Projection(
-                (head.weight[at : at + width] - self._centre) * rule.scale,
-                None if head.bias is None else head.bias[at : at + width] * rule.scale,
-                dtype,
-            )
-            for at in range(0, head.out_features, width)
-        ]
+    The weight gains columns, so that the product itself adds the bias and subtracts a shift chosen for each row.
+    Logits are thus small where they matter by the time they are rounded to bf16.
+    """
+
+    def __init__(self, head: nn.Linear, rule: LogitRule, dtype: torch.dtype, device: torch.device) -> None:
+        weight, bias = head.weight, head.bias
+        self._cap, self._dtype = rule.cap, dtype
+        self._fused = rule.cap is None and has_onednn(device, dtype)
+        # Taking the mean row from all rows changes no probability, unless logits are capped, and keeps logits small.
+        centre = weight.mean(0) if rule.cap is None else 0
+        tile = _CUDA_TILE if device.type == "cuda" else _CPU_TILE
+        matrix = weight.new_zeros(len(weight), weight.shape[1] + _EXTRA, dtype=dtype)
+        for rows, source in zip(matrix.split(tile), weight.split(tile), strict=True):
+            rows[:, :-_EXTRA] = (source - centre).mul_(rule.scale)
+        if bias is not None:
+            matrix[:, -4:-2] = _split(bias * rule.scale, dtype)
+        matrix[:, -2:] = 1
+        self._weight = matrix.to(device)
+        self._tiles = [Projection(rows, None, dtype, device) for rows in self._weight.split(tile)]
 
     def __call__(self, hidden: Tensor, targets: Tensor) -> Tensor:
-        wanted = (hidden.float() * (self._weight[targets] - self._centre)).sum(-1)
-        if self._bias is not None:
-            wanted += self._bias[targets]
-        hidden = hidden.to(self._dtype)
-        totals = [self._capped(tile(hidden).float()).logsumexp(-1) for tile in self._tiles]
-        return torch.stack(totals).logsumexp(0) - self._capped(wanted * self._rule.scale)
+        hidden = functional.pad(hidden.to(self._dtype), (0, _EXTRA))
+        hidden[:, -4:-2] = 1
+        wanted = (hidden.float() * self._weight[targets].float()).sum(-1)
+        if not self._fused:
+            return self._losses(hidden, wanted)
+        # Far below zero the sigmoid is the exponential, and oneDNN applies it before it rounds. With every logit
+        # measured from the target's, the terms add up to exp(loss - _DEPTH): no pass for the maximum is needed.
+        hidden[:, -2:] = _split(-wanted - _DEPTH, self._dtype)
+        sums = [tile.activated(hidden, SIGMOID).sum(-1) for tile in self._tiles]
+        losses = torch.stack(sums, -1).sum(-1, dtype=torch.float32).log_().add_(_DEPTH)
+        if (saturated := losses > _DEPTH - 12).any():
+            losses[saturated] = self._losses(hidden[saturated], wanted[saturated])
+        return losses
 
-    def _capped(self, logits: Tensor) -> Tensor:
-        cap = self._rule.cap
-        return logits if cap is None else logits.div_(cap).tanh_().mul_(cap)
+    def _losses(self, hidden: Tensor, wanted: Tensor) -> Tensor:
+        """The log-sum-exp as usual, for any logits."""
+        if self._cap is None:
+            hidden[:, -2:] = _split(-wanted, self._dtype)
+            return torch.stack([_logsumexp(tile(hidden).float()) for tile in self._tiles], -1).logsumexp(-1)
+        totals = [_logsumexp(_capped(tile(hidden).float(), self._cap)) for tile in self._tiles]
+        return torch.stack(totals, -1).logsumexp(-1) - _capped(wanted, self._cap)
+
+
+def _capped(logits: Tensor, cap: float) -> Tensor:
+    return logits.div_(cap).tanh_().mul_(cap)
+
+
+def _logsumexp(logits: Tensor) -> Tensor:
+    """`torch.logsumexp` makes four passes over memory; `log_softmax` is one kernel."""
+    return logits[:, 0] - logits.log_softmax(-1)[:, 0]
+
+
+def _split(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """Two columns in `dtype` that add up to `values`, with twice the digits of one."""
+    high = values.to(dtype)
+    return torch.stack([high, (values - high).to(dtype)], -1)

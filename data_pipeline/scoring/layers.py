@@ -1,47 +1,145 @@
-"""Faster stand-ins for a model's layers."""
+"""Faster stand-ins for a model's layers.
+
+Only matrix products take the chosen precision. Embeddings, norms and so the residual stream stay in fp32: rounding
+that stream after every layer is what costs a deep model most of its accuracy in bf16.
+
+A layer is recognised by what it computes, not by its class, so an architecture needs no entry here.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from itertools import permutations
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
 
-def has_onednn(device: torch.device) -> bool:
-    return device.type == "cpu" and torch.backends.mkldnn.is_available()
+class Activation(NamedTuple):
+    function: Callable[[Tensor], Tensor]
+    onednn_name: str
+    onednn_variant: str = ""
+
+
+IDENTITY = Activation(lambda x: x, "none")
+SIGMOID = Activation(torch.sigmoid, "sigmoid")
+_MLP_ACTIVATIONS = (
+    Activation(functional.silu, "swish"),
+    Activation(partial(functional.gelu, approximate="tanh"), "gelu", "tanh"),
+    Activation(functional.gelu, "gelu", "none"),
+    Activation(functional.relu, "relu"),
+)
+
+
+def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+        return False
+    return dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 class Projection(nn.Module):
-    """A linear layer. On the CPU its weight is laid out once for oneDNN."""
+    """A linear layer in `dtype`. On the CPU its weight is laid out once for oneDNN, which also fuses what follows."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, device: torch.device) -> None:
         super().__init__()
         self.dtype = dtype
-        self.onednn = has_onednn(weight.device)
-        weight = weight.to(dtype).contiguous()
-        self.matrix = torch.ops.mkldnn._reorder_linear_weight(weight, 1024) if self.onednn else weight
-        self.bias = None if bias is None else bias.to(dtype)
+        self.onednn = has_onednn(device, dtype)
+        weight = weight.detach().to(device, dtype)
+        if self.onednn:
+            weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024)
+        self.matrix = weight
+        self.bias = None if bias is None else bias.detach().to(device, dtype)
+
+    def __deepcopy__(self, _: object) -> "Projection":
+        """It never changes, so replicas share it."""
+        return self
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.activated(x, IDENTITY)
+
+    def activated(self, x: Tensor, activation: Activation) -> Tensor:
         x = x.to(self.dtype)
         if self.onednn:
-            return torch.ops.mkldnn._linear_pointwise(x, self.matrix, self.bias, "none", [], "")
-        return nn.functional.linear(x, self.matrix, self.bias)
+            return torch.ops.mkldnn._linear_pointwise(
+                x, self.matrix, self.bias, activation.onednn_name, [], activation.onednn_variant
+            )
+        return activation.function(functional.linear(x, self.matrix, self.bias))
 
 
-def swap_layers(module: nn.Module, dtype: torch.dtype, keep: nn.Module | None) -> None:
+class _Mlp(nn.Module):
+    """`down(activation(first(x)) * up(x))`, where `up` may be absent."""
+
+    def __init__(self, activation: Activation, first: Projection, down: Projection, up: Projection | None = None):
+        super().__init__()
+        self.activation, self.first, self.down, self.up = activation, first, down, up
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.to(self.first.dtype)
+        inner = self.first.activated(x, self.activation)
+        return self.down(inner if self.up is None else inner.mul_(self.up(x)))
+
+
+def swap_layers(module: nn.Module, dtype: torch.dtype, device: torch.device, keep: nn.Module) -> None:
+    """Replace what can be replaced inside a replica, except `keep`."""
     for name, child in module.named_children():
         if child is keep:
             continue
-        if type(child) is nn.Linear:
-            setattr(module, name, Projection(child.weight, child.bias, dtype))
-        elif type(child) is Conv1D:
-            setattr(module, name, Projection(child.weight.T, child.bias, dtype))
+        if _is_linear(child):
+            setattr(module, name, _projection(child, dtype, device))
+        elif mlp := _as_mlp(child, dtype, device):
+            setattr(module, name, mlp)
+        elif type(child).__name__.endswith("RotaryEmbedding"):
+            child.register_forward_hook(partial(_cast_angles, dtype))
         else:
-            swap_layers(child, dtype, keep)
+            swap_layers(child, dtype, device, keep)
 
 
-def cast(model: nn.Module, dtype: torch.dtype, keep: nn.Module | None) -> None:
-    """Give a replica parameters of its own in `dtype`. Buffers, such as rotary frequencies, keep their precision."""
-    for module in model.modules():
-        if module is not keep:
-            for name, parameter in list(module.named_parameters(recurse=False)):
-                setattr(module, name, nn.Parameter(parameter.to(dtype), requires_grad=False))
+def _is_linear(module: nn.Module) -> bool:
+    return type(module) in (nn.Linear, Conv1D)
+
+
+def _weight(linear: Any) -> Tensor:
+    """(outputs, inputs), which GPT-2's Conv1D stores transposed."""
+    return linear.weight.T if type(linear) is Conv1D else linear.weight
+
+
+def _projection(linear: Any, dtype: torch.dtype, device: torch.device) -> Projection:
+    return Projection(_weight(linear), linear.bias, dtype, device)
+
+
+def _cast_angles(dtype: torch.dtype, _module: nn.Module, _inputs: Any, angles: Any) -> Any:
+    """In fp32 the cosines and sines would drag queries and keys up to fp32 with them."""
+    return tuple(part.to(dtype) for part in angles) if isinstance(angles, tuple) else angles
+
+
+def _as_mlp(module: nn.Module, dtype: torch.dtype, device: torch.device) -> _Mlp | None:
+    """The fused form of a module that turns out to be a plain or gated MLP."""
+    linears = [child for child in module.children() if _is_linear(child)]
+    if len(linears) not in (2, 3) or len(inspect.signature(module.forward).parameters) != 1:
+        return None
+    first, *others = linears
+    inner, width = _weight(first).shape
+    x = _sample(width)
+    expected, before = module(x), first(x)
+    for down, *up in permutations(reversed(others)):
+        if _weight(down).shape[1] != inner or any(_weight(layer).shape != (inner, width) for layer in up):
+            continue
+        gain = up[0](x) if up else 1
+        for activation in _MLP_ACTIVATIONS:
+            if _same(down(activation.function(before) * gain), expected):
+                return _Mlp(activation, *(_projection(layer, dtype, device) for layer in (first, down, *up)))
+    return None
+
+
+def _sample(width: int) -> Tensor:
+    """One row, wide enough in range to reach any clamp."""
+    return 4 * torch.randn(1, 1, width, generator=torch.Generator().manual_seed(0))
+
+
+def _same(actual: Tensor, expected: Any) -> bool:
+    if not isinstance(expected, Tensor) or actual.shape != expected.shape:
+        return False
+    return bool((actual - expected).norm() <= 1e-5 * expected.norm())

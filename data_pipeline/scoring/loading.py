@@ -1,13 +1,14 @@
 """Loads a causal language model in fp32, from safetensors alone, and refuses whatever would score wrongly."""
 
 import copy
-import itertools
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
+import transformers
 from safetensors import SafetensorError
 from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
@@ -16,6 +17,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
 from transformers.utils import logging
 
 from data_pipeline.errors import UserError
+from data_pipeline.scoring.probe import PROBE_TEXT
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -42,7 +44,7 @@ def load_model(name: str) -> PreTrainedModel:
     # PyTorch's fused attention has no soft cap.
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             name,
             config=config,
             dtype=torch.float32,
@@ -55,20 +57,41 @@ def load_model(name: str) -> PreTrainedModel:
         )
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         raise UserError(f"Cannot load the safetensors weights of the model {name}: {_first_line(error)}") from error
+    model, report = loaded
     if random := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
         raise UserError(
             f"The model {name} lacks {len(random)} weights of the shapes that its config.json describes, such as "
             f"{random[0]}. They would be random. Use a complete causal language model."
         )
+    model.config.return_dict = True
     model.eval().requires_grad_(False)
     _require_causal(model, name)
     return model
 
 
-def replica(module: Module) -> Module:
-    """A copy whose modules and settings can be changed freely, and which shares the original's tensors."""
-    shared: dict[int, Any] = {id(tensor): tensor for tensor in itertools.chain(module.parameters(), module.buffers())}
-    return copy.deepcopy(module, shared)
+def vocabulary_size(model: Any) -> int:
+    """The number of ids that the model can both read and predict."""
+    return min(len(model.get_input_embeddings().weight), len(model.get_output_embeddings().weight))
+
+
+def replica(module: Module, device: torch.device | None = None) -> Module:
+    """A copy that can be changed freely. It shares the original's parameters, unless they move to another device."""
+    copies: dict[int, Any] = {id(buffer): buffer.to(device, copy=True) for buffer in module.buffers()}
+    for parameter in module.parameters():
+        copies[id(parameter)] = nn.Parameter(parameter.to(device), requires_grad=False)
+    return copy.deepcopy(module, copies)
+
+
+def default_probe(name: str, vocabulary: int) -> np.ndarray:
+    """`PROBE_TEXT` by the model's own tokenizer or, for a model without one, seeded random ids."""
+    with suppress(OSError, ValueError, ImportError, TypeError):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        tokens = np.array([start, *tokenizer.encode(PROBE_TEXT, add_special_tokens=False)], dtype=np.int64)
+        # Where its files are missing, transformers makes up a tokenizer that knows next to no tokens.
+        if len(np.unique(tokens)) > 16:
+            return tokens
+    return np.random.default_rng(0).integers(vocabulary, size=256)
 
 
 def _load_config(name: str) -> PreTrainedConfig:

@@ -34,7 +34,7 @@ def read_parquet(source: Reading, file: RawFile, start: int, stop: int | None, s
         check_columns(parquet.schema_arrow, source)
         first_row = sum(parquet.metadata.row_group(index).num_rows for index in range(start))
         groups = range(start, parquet.num_row_groups if stop is None else stop)
-        pieces = _parquet_pieces(parquet, groups, source.text_field)
+        pieces = _parquet_pieces(parquet, groups)
         yield from table_batches(pieces, source, skip=skip, first_row=first_row)
 
 
@@ -62,15 +62,15 @@ def _checked(piece: pa.RecordBatch) -> pa.RecordBatch:
     return piece
 
 
-def _parquet_pieces(parquet: pq.ParquetFile, groups: range, text_field: str) -> Iterator[pa.RecordBatch]:
+def _parquet_pieces(parquet: pq.ParquetFile, groups: range) -> Iterator[pa.RecordBatch]:
     for index in groups:
         group = parquet.metadata.row_group(index)
-        # A page is unpacked whole, so a huge text is refused beforehand wherever the footer gives it away.
-        for column in map(group.column, range(group.num_columns)):
-            mean = column.total_uncompressed_size // max(group.num_rows, 1)
-            if column.path_in_schema == text_field and mean > 2 * records.MAX_DOCUMENT_BYTES:
-                raise records.too_large(f"row group {index}")
-        rows = min(max(_PIECE_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), _PIECE_ROWS)
+        # Only the group's totals are used: pyarrow aborts the process when asked about a corrupt column.
+        row_bytes = group.total_byte_size // max(group.num_rows, 1)
+        # A page is unpacked whole, so a huge row is refused beforehand wherever the footer gives it away.
+        if row_bytes > 2 * records.MAX_DOCUMENT_BYTES:
+            raise records.too_large(f"row group {index}")
+        rows = min(_PIECE_BYTES // max(row_bytes, 1) + 1, _PIECE_ROWS)
         count = 0
         for piece in parquet.iter_batches(rows, row_groups=[index], use_threads=False):
             count += len(piece)

@@ -47,6 +47,9 @@ def list_dataset(source: Reading, origin: str, on_disk: Found | None) -> tuple[l
     if outside := [name for name in chosen if name.startswith("/") or "://" in name]:
         raise UserError(f"the card of {origin} names a file outside the dataset, {outside[0]}; give that as a `path`")
     skipped = dict(found.skipped)
+    for name in chosen - found.files.keys():
+        if any(map(names.is_hidden, name.split("/"))):
+            skipped[name] = "hidden, though the dataset's card names it; rename it"
     for name in found.files:
         why = names.why_excluded(name, source.exclude) or names.why_not_data(name, found.files)
         if why or name not in chosen:
@@ -89,6 +92,9 @@ def stream_pieces(source: Reading, origin: str, file: RawFile) -> Iterator[pa.Re
 
 
 def _load_builder(origin: str, name: str | None, revision: str | None) -> datasets.DatasetBuilder:
+    not_a_dataset = UserError(f"'{origin}' is neither a dataset on the hub nor a folder; for files, use `path`")
+    if origin in _SHARDED:  # The library would search the working directory.
+        raise not_a_dataset
     # Neither the count of downloads nor the dataset viewer has any part in reading the files.
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.USE_PARQUET_EXPORT = False
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
@@ -97,7 +103,7 @@ def _load_builder(origin: str, name: str | None, revision: str | None) -> datase
     if builder.name == "cache":  # The library's fallback: an earlier download of unknown commit.
         raise ConnectionError("the hub cannot be reached")
     if not os.path.isabs(origin) and not builder.repo_id:
-        raise UserError(f"{origin} is neither a dataset on the hub nor an absolute path; for files, use `path`")
+        raise not_a_dataset
     return builder
 
 

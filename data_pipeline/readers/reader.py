@@ -117,8 +117,9 @@ def _naming(file: RawFile) -> Iterator[None]:
         yield
     except UserError as error:
         raise UserError(f"{file.name}: {error}") from error
-    except MemoryError:
-        raise
+    except MemoryError as error:
+        # A damaged length field asks for any amount.
+        raise UserError(f"{file.name}: out of memory while reading it; if memory is free, it is corrupt") from error
     except _DAMAGE as error:
         if isinstance(error, OSError) and error.errno:
             raise UserError(f"{file.name}: cannot be read: {error.strerror}") from error

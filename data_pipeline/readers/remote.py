@@ -4,6 +4,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 import fsspec
@@ -125,5 +126,7 @@ def _fixed_prefix(store: fsspec.AbstractFileSystem, path: str) -> tuple[str, lis
 def _entry(location: str, info: dict[str, Any]) -> Entry:
     size = info.get("size") or 0
     version = next((info[key] for key in _CONTENT_KEYS + _TIME_KEYS if info.get(key)), None)
+    if isinstance(version, datetime):  # Some backends give a number in a listing and a date for one file.
+        version = version.timestamp()
     # A store that tells nothing about versions may hold new bytes at any time.
     return Entry(location, size, f"{size}-{version or _UNVERSIONED + uuid.uuid4().hex}")

@@ -137,6 +137,11 @@ def test_a_loading_script_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_formats_name_is_not_a_dataset():
+    with pytest.raises(UserError, match="for files, use `path`"):
+        texts(dataset("json"))
+
+
 class Hub:
     """As much of the hub's protocol as reading takes, for one repository that is pushed to after its first listing."""
 

@@ -156,3 +156,5 @@ def test_other_file_systems(tmp_path):
     assert texts(f"zip://inner::{tmp_path}/a.zip") == texts(f"zip://**/*.jsonl::{tmp_path}/a.zip") == DOCUMENTS
     fsspec.filesystem("memory").pipe(f"{tmp_path}/a.jsonl", LINES)
     assert texts(f"memory://{tmp_path}") == texts(f"memory://{tmp_path}") == DOCUMENTS
+    source = source_of(f"memory://{tmp_path}")
+    assert is_unchanged(source, list_source(source).files[0])

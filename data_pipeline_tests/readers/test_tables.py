@@ -145,3 +145,15 @@ def test_a_huge_parquet_text_is_refused_from_the_footer(tmp_path, small_limits):
     pq.write_table(pa.table({"text": ["a", "x" * 100_000]}), tmp_path / "a.parquet")
     with pytest.raises(UserError, match="row group 0 holds"):
         texts(tmp_path)
+
+
+def test_a_flipped_bit_anywhere_gives_valid_records_or_a_message(save):
+    path = save({"id": [1, 2, 3], "text": ["a", "é", "c"], "m": [{"a": ["x"]}] * 3})
+    whole, chance = path.read_bytes(), random.Random(0)
+    for _ in range(300):
+        damaged = bytearray(whole)
+        damaged[chance.randrange(len(whole))] ^= 1 << chance.randrange(8)
+        try:
+            batches(write(path, bytes(damaged)))
+        except UserError as error:
+            assert str(error).startswith(path.name)

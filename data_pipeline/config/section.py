@@ -3,7 +3,6 @@
 import difflib
 import re
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
@@ -29,8 +28,8 @@ class Section(BaseModel):
 def refuse_credentials(location: str) -> str:
     """Settings are copied into manifests, reports and run history, so no URL among them may hold a secret."""
     for url in re.findall(r"[\w+]+://.*?(?=::|$)", location):
-        parts = urlsplit(url)
-        if parts.password or (parts.scheme in ("http", "https") and (parts.query or parts.username)):
+        # Not by parsing: a secret key may hold a slash. A colon and digits are a port.
+        if re.search(r"://[^/:]*:(?!\d+/).*@|^https?://([^/]*@|.*\?)", url):
             raise ValueError(
                 "a URL may not hold credentials or a query; give them in the environment (AWS_ACCESS_KEY_ID, "
                 "AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL) or in fsspec's configuration"

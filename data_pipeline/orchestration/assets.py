@@ -1,7 +1,6 @@
 """The pipeline: five assets with a partition for each source, and the blend of all sources.
 
-Data passes between them through the output folder. The stages are imported when they run, so that loading the
-definitions stays quick.
+Data passes between them through the output folder, never through Dagster.
 """
 
 from collections.abc import Iterator

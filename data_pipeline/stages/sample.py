@@ -5,7 +5,6 @@ import pyarrow as pa
 
 from data_pipeline.errors import UserError
 from data_pipeline.progress import counted
-from data_pipeline.reports.distributions import draw_distributions
 from data_pipeline.selection.reasons import Reason, count_dropped, list_dropped
 from data_pipeline.selection.rules import Documents, select
 from data_pipeline.selection.summary import Rule, Selection
@@ -25,6 +24,8 @@ def reasons_of(build: Build, name: str) -> Place:
 def compute_selection(
     build: Build, files: Files, corpus: Corpus, documents: Documents, scores: Scores | None, name: str
 ) -> Selection:
+    from data_pipeline.reports.distributions import draw_distributions
+
     perplexity = error = None
     if scores:
         perplexity, error = read_arrays(scores_of(build, scores.fingerprint), "perplexity", "perplexity_error")

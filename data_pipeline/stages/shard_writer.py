@@ -21,7 +21,7 @@ from data_pipeline.stages.results import Shard
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest, save_manifest
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import write_table
+from data_pipeline.store.tables import column_digests, write_table
 
 HASH = pa.binary(16)
 SECONDS_BETWEEN_RECEIPTS = 10
@@ -91,21 +91,11 @@ def _store_shard(batch: Batch, room: int | None, folder: Place) -> Shard:
     faults[records["text"].is_null().to_numpy()] = Reason.NO_TEXT_FIELD
     faults[records["problem"].is_valid().to_numpy()] = Reason.UNREADABLE
 
-    name = fingerprint(xxhash.xxh3_128_hexdigest(hashes + faults.tobytes()), _digest(records.drop_columns("text")))
     table = (
         records.append_column("hash", pa.Array.from_buffers(HASH, len(records), [None, pa.py_buffer(hashes)]))
         .append_column("bytes", pa.array(utf8.lengths, pa.int32()))
         .append_column("fault", pa.array(faults))
     )
+    name = fingerprint(column_digests(table.drop_columns("text")))  # The hashes stand for the text.
     write_table(folder / f"{name}.parquet", table)
     return Shard(name, len(records), batch.lines, len(content), batch.repaired)
-
-
-def _digest(table: pa.Table) -> str:
-    """Of the values alone, however Arrow holds them."""
-    digest = xxhash.xxh3_128()
-    for column in table.columns:
-        values = Ragged.from_arrow(column.cast(pa.large_string()).fill_null(""), np.uint8)
-        for array in (column.is_null().to_numpy().view(np.uint8), values.offsets, values.values):
-            digest.update(array.data)
-    return digest.hexdigest()

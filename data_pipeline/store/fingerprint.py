@@ -21,4 +21,4 @@ def is_fingerprint(name: str) -> bool:
 
 def checksum(stream: BinaryIO) -> str:
     """What `xxhsum -H2` prints."""
-    return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[call-overload]

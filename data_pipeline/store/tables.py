@@ -1,19 +1,26 @@
-"""Parquet files with checksummed pages. Reading one that is missing or damaged raises `DamagedFile`."""
+"""Parquet files with a digest of each column's values. Reading a missing or damaged one raises `DamagedFile`.
 
+Parquet's own checksums leave out the footer, where one flipped bit can change a column's type. Digests of the values
+cover everything, and still allow reading one column alone.
+"""
+
+import json
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import xxhash
 
 from data_pipeline.errors import DamagedFile
 from data_pipeline.execution.ordered import ordered_map
 from data_pipeline.store.place import Place
 
 GROUP_ROWS = 1 << 18
+DIGESTS_KEY = b"data_pipeline.digests"
 
 
 def write_table(place: Place, table: pa.Table, *, compression: str = "zstd") -> None:
@@ -23,30 +30,18 @@ def write_table(place: Place, table: pa.Table, *, compression: str = "zstd") -> 
 def write_tables(
     place: Place, schema: pa.Schema, tables: Iterable[pa.Table], *, compression: str = "zstd", durable: bool = False
 ) -> None:
-    """One file from a stream of tables, small ones joined so that row groups stay large."""
-    options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-    with (
-        place.writing(durable=durable) as staged,
-        pq.ParquetWriter(staged, schema, compression=compression, **options) as writer,
-    ):
-        held, rows = [], 0
-        for table in tables:
-            held.append(table)
-            rows += len(table)
-            if rows >= GROUP_ROWS:
-                writer.write_table(pa.concat_tables(held))
-                held, rows = [], 0
-        if held:
-            writer.write_table(pa.concat_tables(held))
+    """One file from a stream of tables, in row groups of a bounded number of rows."""
+    options = {"compression": compression, "use_dictionary": False, "write_statistics": False}
+    with place.writing(durable=durable) as staged, pq.ParquetWriter(staged, schema, **options) as writer:
+        digests = []
+        for group in _groups(schema, tables):
+            writer.write_table(group)
+            digests.append(column_digests(group))
+        writer.add_key_value_metadata({DIGESTS_KEY: json.dumps(digests)})
 
 
 def read_table(place: Place, columns: list[str] | None = None) -> pa.Table:
-    with _opened(place) as file:
-        table = file.read(columns, use_threads=False)
-        _check_whole(
-            place, len(table) == file.metadata.num_rows and table.column_names == (columns or table.column_names)
-        )
-        return table
+    return pa.concat_tables(list(read_groups(place, columns)))
 
 
 def read_tables(places: Iterable[Place], columns: list[str] | None = None) -> Iterator[pa.Table]:
@@ -57,9 +52,13 @@ def read_tables(places: Iterable[Place], columns: list[str] | None = None) -> It
 
 def read_groups(place: Place, columns: list[str] | None = None) -> Iterator[pa.Table]:
     """One file, a row group at a time."""
-    with _opened(place) as file:
-        for group in range(file.num_row_groups):
-            yield file.read_row_group(group, columns, use_threads=False)
+    try:
+        with pa.OSFile(place.path) if place.is_local else place.open() as stream:
+            yield from _checked_groups(stream, columns)
+    except FileNotFoundError:
+        raise DamagedFile(f"{place} is missing") from None
+    except _DAMAGE as error:
+        raise DamagedFile(f"{place} is damaged ({str(error).strip()})") from error
 
 
 def read_arrays(place: Place, *columns: str) -> list[np.ndarray]:
@@ -70,24 +69,66 @@ def is_intact(place: Place) -> bool:
     # Fetched first, so that a failing network cannot pass for damage.
     content = place.read() or b""
     try:
-        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-        table = file.read(use_threads=False)
-        return len(table) == file.metadata.num_rows and table.column_names == file.schema_arrow.names
-    except (pa.ArrowException, OSError, ValueError):
+        for _ in _checked_groups(pa.BufferReader(content), None):
+            pass
+    except _DAMAGE:
         return False
+    return True
 
 
-def _check_whole(place: Place, whole: bool) -> None:
-    if not whole:
-        raise DamagedFile(f"{place} is damaged: it lacks rows or columns")
+def column_digests(table: pa.Table) -> dict[str, str]:
+    """Of each column's type and values, however Arrow happens to hold them."""
+    return {name: _digest(column) for name, column in zip(table.column_names, table.columns, strict=True)}
 
 
-@contextmanager
-def _opened(place: Place) -> Iterator[Any]:
-    try:
-        with pa.OSFile(place.path) if place.is_local else place.open() as stream:
-            yield pq.ParquetFile(stream, page_checksum_verification=True)
-    except FileNotFoundError:
-        raise DamagedFile(f"{place} is missing") from None
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise DamagedFile(f"{place} is damaged: {error}") from error
+_DAMAGE = (pa.ArrowException, OSError, ValueError, LookupError)
+
+
+def _groups(schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    held, rows, started = [], 0, False
+    for table in tables:
+        held.append(table)
+        rows += len(table)
+        while rows >= GROUP_ROWS:
+            joined = pa.concat_tables(held)
+            yield joined[:GROUP_ROWS]
+            held, rows, started = [joined[GROUP_ROWS:]], rows - GROUP_ROWS, True
+    if rows or not started:
+        yield pa.concat_tables(held) if held else schema.empty_table()
+
+
+def _checked_groups(stream: Any, columns: list[str] | None) -> Iterator[pa.Table]:
+    file = pq.ParquetFile(stream)
+    for number, digests in enumerate(json.loads((file.metadata.metadata or {})[DIGESTS_KEY])):
+        group = file.read_row_group(number, columns, use_threads=False)
+        if column_digests(group) != {name: digests[name] for name in columns or digests}:
+            raise ValueError("its values are not those that were written")
+        yield group
+
+
+def _digest(column: pa.ChunkedArray) -> str:
+    nulls, lengths, values = xxhash.xxh3_64(), xxhash.xxh3_64(), xxhash.xxh3_64()
+    some = 0 < column.null_count < len(column)
+    for chunk in filter(len, column.chunks):
+        if some:
+            nulls.update(_bytes(chunk.is_null()))
+        if chunk.null_count == len(chunk):
+            continue
+        chunk = chunk.drop_null() if chunk.null_count else chunk
+        if chunk.type in (pa.string(), pa.large_string(), pa.large_binary()):
+            lengths.update(_bytes(pc.binary_length(chunk)))
+        values.update(_bytes(chunk))
+    parts = column.type, len(column), column.null_count, nulls.intdigest(), lengths.intdigest(), values.intdigest()
+    return xxhash.xxh3_128_hexdigest(" ".join(map(str, parts)).encode())
+
+
+def _bytes(array: pa.Array) -> pa.Buffer:
+    """The values of an array without nulls, back to back."""
+    array = array.cast(pa.uint8()) if array.type == pa.bool_() else array
+    *others, data = array.buffers()
+    if len(others) == 1:
+        return data.slice(array.offset * array.type.byte_width, len(array) * array.type.byte_width)
+    offsets = np.frombuffer(
+        others[1], np.int32 if array.type == pa.string() else np.int64, array.offset + len(array) + 1
+    )
+    return data.slice(offsets[array.offset], offsets[-1] - offsets[array.offset])

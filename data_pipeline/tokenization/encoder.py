@@ -45,7 +45,7 @@ class Encoder:
     def __init__(self, spec: TokenizerSpec, *, allow_fast: bool = True) -> None:
         self._spec = spec
         self._reference = Reference(spec)
-        self._fast = self._load_fast() if allow_fast else None
+        self._fast: Any = self._load_fast() if allow_fast else None
 
     @property
     def engine(self) -> str:

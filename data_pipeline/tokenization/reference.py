@@ -15,11 +15,17 @@ class Reference:
         self._tokenizer: Any
         if spec.definition is None:
             self._tokenizer = load_transformers_tokenizer(Path(str(spec.folder)))
-        elif spec.parse_special_tokens:
-            self._tokenizer = tokenizers.Tokenizer.from_str(spec.definition)
-        else:
-            self._tokenizer = tokenizers.Tokenizer.from_str(_without_special_words(spec.definition))
-            self._tokenizer.encode_special_tokens = True
+            return
+        definition = msgspec.json.decode(spec.definition)
+        model = definition["model"]
+        if not spec.parse_special_tokens and model["type"] in ("Unigram", "WordLevel"):
+            _respell_special_words(definition)
+        self._tokenizer = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(definition))
+        self._tokenizer.encode_special_tokens = not spec.parse_special_tokens
+        if model["type"] == "Unigram":
+            # The library's JSON parser rounds the scores' last bits, which is enough to break ties the other way.
+            vocabulary = [(word, score) for word, score in model["vocab"]]
+            self._tokenizer.model = tokenizers.models.Unigram(vocabulary, model["unk_id"], model["byte_fallback"])
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         """With no special token added."""
@@ -36,16 +42,12 @@ def decode(spec: TokenizerSpec, ids: list[int]) -> str:
     return tokenizers.Tokenizer.from_str(spec.definition).decode(ids, skip_special_tokens=False)
 
 
-def _without_special_words(text: str) -> str:
+def _respell_special_words(definition: dict[str, Any]) -> None:
     """Unigram and word-level models hold `</s>` as a word like any other, so they would still find it in text.
 
     It is respelled with a noncharacter, keeping its id.
     """
-    definition = msgspec.json.decode(text)
-    model = definition["model"]
-    if model["type"] not in ("Unigram", "WordLevel"):
-        return text
-    respelled = {}
+    model, respelled = definition["model"], {}
     for token in definition["added_tokens"]:
         if token["special"] and token["content"] != model.get("unk_token"):
             respelled[token["content"]] = token["content"] = f"\U0010ffff{token['id']}\U0010ffff"
@@ -53,4 +55,3 @@ def _without_special_words(text: str) -> str:
         model["vocab"] = [(respelled.get(word, word), score) for word, score in model["vocab"]]
     else:
         model["vocab"] = {respelled.get(word, word): number for word, number in model["vocab"].items()}
-    return msgspec.json.encode(definition).decode()

@@ -1,0 +1,52 @@
+"""A run that is killed or interrupted, then the same command."""
+
+import shutil
+import signal
+import time
+
+import dagster as dg
+import pytest
+
+from data_pipeline_tests import tiny
+
+# The real command, but saving scores after every batch.
+COMMAND = """
+from data_pipeline.stages import reference_model
+reference_model.SECONDS_BETWEEN_SAVES = 0
+from data_pipeline.cli.app import main
+main()
+"""
+
+
+def stop_at(project, pattern, how):
+    process = project.start("-c", COMMAND, "run", program="python")
+    while process.poll() is None and not any(project.out.glob(pattern)):
+        time.sleep(0.002)
+    process.send_signal(how)
+    return process.communicate(timeout=60)[1], process.returncode
+
+
+@pytest.fixture
+def uninterrupted(project):
+    for number in range(20):
+        project.write(f"{number}.jsonl", tiny.texts(40, seed=number))
+    work, published = project.build(), project.published()
+    shutil.rmtree(project.out / "web")
+    return work, published
+
+
+def test_kills_in_every_stage_end_in_the_same_bytes(project, uninterrupted):
+    for pattern in ("work/text/*", "work/tokens/*/*", "work/scores/*/*", "plots/*", "datasets/*/tokens.bin"):
+        assert stop_at(project, f"web/{pattern}", signal.SIGKILL)[1] == -signal.SIGKILL
+    project.command("run", "execution.workers=1")
+    assert project.published() == uninterrupted[1]
+    assert {path.suffix for path in (project.out / ".staging").iterdir()} == {".lock"}
+    with dg.DagsterInstance.from_config(str(project.folder / ".dagster")) as instance:
+        assert [run.status.value for run in instance.get_runs()] == ["SUCCESS", *["FAILURE"] * 5]
+
+
+def test_ctrl_c_keeps_the_scores_so_far(project, uninterrupted):
+    printed, status = stop_at(project, "web/work/scores/*/*", signal.SIGINT)
+    assert status == 130 and "Interrupted" in printed and "Traceback" not in printed
+    assert 0 < project.build()["scoring"] < uninterrupted[0]["scoring"]
+    assert project.published() == uninterrupted[1]

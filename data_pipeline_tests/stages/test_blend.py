@@ -1,0 +1,73 @@
+import html
+import warnings
+
+import pytest
+
+from data_pipeline.errors import UserError
+from data_pipeline.stages.blend import Waiting, is_published, publish_blend
+from data_pipeline.stages.report import write_report
+from data_pipeline_tests import tiny
+from data_pipeline_tests.project import megatron_sequences
+
+NAMES = ("web", "code", "wiki")
+
+
+@pytest.fixture
+def built(unscored):
+    unscored.configure(sources={name: {"path": f"raw/{name}"} for name in NAMES})
+    for number, name in enumerate(NAMES):
+        unscored.write("a.jsonl", tiny.texts(5 + 5 * number, seed=number), source=name)
+        unscored.build(source=name)
+    return unscored
+
+
+def as_megatron_reads_it(output):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from megatron.core.datasets.utils import get_blend_from_list
+    return get_blend_from_list((output / "blend/data_args.txt").read_text().split())
+
+
+def test_weights_are_shares_of_tokens(built):
+    web, code, wiki = (built.current(name)["tokens"] for name in NAMES)
+    for weights, shares in [
+        ({}, [tokens / (web + code + wiki) for tokens in (web, code, wiki)]),
+        ({"code": 0.2}, [0.8 * web / (web + wiki), 0.2, 0.8 * wiki / (web + wiki)]),
+        ({"web": 2, "code": 1, "wiki": 1}, [0.5, 0.25, 0.25]),
+    ]:
+        blend = publish_blend(built.settings(*(f"sources.{name}.weight={weight}" for name, weight in weights.items())))
+        prefixes, found = as_megatron_reads_it(built.out)
+        assert found == pytest.approx(shares)
+        assert [megatron_sequences(prefix) for prefix in prefixes] == [built.sequences(name) for name in NAMES]
+        assert blend.sources[0].epochs == pytest.approx(shares[0] * (web + code + wiki) / web)
+
+
+def test_no_blend_while_a_source_is_stale(built):
+    built.write("b.jsonl", tiny.texts(3, seed=9), source="code")
+    assert publish_blend(built.settings()) == Waiting({"code": "1 new file (b.jsonl)"})
+    assert not (built.out / "blend").exists()
+    assert "There is no blend" in write_report(built.settings()).read().decode()
+
+
+def test_a_moved_output_gets_new_paths(built):
+    blend = publish_blend(built.settings())
+    moved = built.out.rename(built.folder / "moved")
+    assert not is_published(built.settings("output=moved"), blend)
+    publish_blend(built.settings("output=moved"))
+    assert all(prefix.startswith(str(moved)) for prefix in as_megatron_reads_it(moved)[0])
+    moved.rename(built.folder / "a b")
+    with pytest.raises(UserError, match="white space"):
+        publish_blend(built.settings("output=a b"))
+
+
+def test_the_report_is_one_file_and_shows_text_as_text(project):
+    hostile = '<script>alert(1)</script><img src="http://example.invalid/x"> {{ 7*7 }}'
+    project.write("<b>.jsonl", [f"{hostile} {text}" for text in tiny.texts(20, longest=20)])
+    (project.folder / "raw/web/<i>.xlsx").touch()
+    project.build()
+    publish_blend(project.settings())
+    page = write_report(project.settings()).read().decode()
+    assert not any(markup in page for markup in ("<script", "<b>", "<i>", 'src="http'))
+    assert hostile in html.unescape(page) and "<i>.xlsx" in html.unescape(page)
+    assert page.count('src="data:image/png;base64,') == 4 and "Dropped, nearest to the cut" in page
+    assert [path.read_bytes()[1:4] for path in (project.out / "web/plots").iterdir()] == [b"PNG"] * 3

@@ -1,0 +1,166 @@
+"""Finished work is never repeated, and what is reused is what a fresh build would give."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from data_pipeline.execution import shards
+from data_pipeline.readers import records
+from data_pipeline.stages import ledger, reference_model
+from data_pipeline.stages.plan import plan
+from data_pipeline.stages.status import why_stale
+from data_pipeline_tests import tiny
+from data_pipeline_tests.project import Project
+
+
+def test_nothing_to_do(project):
+    project.write("a.jsonl", tiny.texts(10))
+    assert why_stale(project.look()) == ["nothing is published yet"]
+    assert not project.out.exists()
+    project.build()
+    assert project.build("execution.workers=1") == {} and why_stale(project.look()) == []
+
+
+def test_only_a_dropped_file_is_worked_on(project):
+    project.write("b.jsonl", tiny.texts(10))
+    project.build()
+    old, old_bytes = project.current(), project.published()
+    new = project.write("a.jsonl", tiny.texts(5, seed=1))
+    assert why_stale(project.look()) == ["1 new file (a.jsonl)"]
+    work = project.build()
+    tokens = project.table().query("file == 'a.jsonl'").scored_tokens.sum()
+    assert (work["reading"], work["tokenizing"], work["scoring"]) == (new.stat().st_size, tokens, tokens)
+    assert project.current()["prefix"] != old["prefix"]
+    assert all((project.out / name).read_bytes() == old_bytes[name] for name in old["files"])
+
+
+def test_an_edit_of_equal_size_and_date_is_noticed_and_scores_one_document(project):
+    texts = tiny.texts(10)
+    path = project.write("a.jsonl", texts)
+    project.build()
+    before = path.stat()
+    project.write("a.jsonl", [*texts[:9], "X" + texts[9][1:]])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert project.build()["scoring"] == project.table().scored_tokens[9]
+
+
+def test_a_renamed_file_is_not_tokenized_or_scored(project):
+    path = project.write("a.jsonl", tiny.texts(10))
+    project.build()
+    path.rename(path.with_name("b.jsonl"))
+    assert set(project.build()) == {"reading", "indexing"}
+    assert set(project.table().file) == {"b.jsonl"}
+
+
+def test_a_trial_runs_scores_are_reused(project):
+    project.write("a.jsonl", tiny.texts(4))
+    project.write("b.jsonl", tiny.texts(6, seed=1))
+    project.build("sources.web.limit=6")
+    assert project.table().file.tolist() == ["a.jsonl"] * 4 + ["b.jsonl"] * 2
+    assert project.build()["scoring"] == project.table().scored_tokens[6:].sum()
+
+
+def test_rules_score_only_the_newly_admitted(project):
+    project.write("a.jsonl", tiny.texts(30))
+    first = project.build("sampling.length.min=150")["scoring"]
+    table = project.table()
+    short = table[table.tokens < 150]
+    assert short.perplexity.isna().all() and first == table.scored_tokens.sum()
+    for rule in (
+        "quantiles=[0.2,0.6]",
+        "perplexity.min=900",
+        "gaussian={}",
+        "token_budget=1k",
+        "seed=2",
+        "length.max=300",
+    ):
+        assert set(project.build("sampling.length.min=150", f"sampling.{rule}")) == {"indexing"}
+    admitted = (short.tokens - 1).sum()
+    assert "tokens/s measured earlier" in plan(project.look()).steps["perplexity_scores"]
+    assert project.build()["scoring"] == admitted
+
+
+def test_a_changed_model_scores_again(project, tmp_path):
+    project.write("a.jsonl", tiny.texts(5))
+    project.given["scoring"]["model"] = str(tiny.save_model(tmp_path / "own"))
+    project.configure()
+    first = project.build()["scoring"]
+    tiny.save_model(tmp_path / "own", seed=1)
+    assert why_stale(project.look())[0].startswith("scoring.model changed")
+    assert project.build()["scoring"] == first
+
+
+def test_many_saves_are_joined_and_lose_nothing(project, monkeypatch):
+    monkeypatch.setattr(reference_model, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(ledger, "MOST_PARTS", 1)
+    project.write("a.jsonl", tiny.texts(80))
+    project.build()
+    assert len(list(project.out.glob("web/work/scores/*/*"))) == 1
+    assert "scoring" not in project.build("sampling.length.min=2")
+
+
+def test_a_moved_project_is_up_to_date(unscored):
+    unscored.write("a.jsonl", tiny.texts(5))
+    unscored.build()
+    unscored.config = unscored.folder.rename(unscored.folder.with_name("moved")) / "pipeline.yaml"
+    assert why_stale(unscored.look()) == []
+
+
+def test_worker_processes_give_the_same_bytes(unscored, monkeypatch):
+    for number in range(5):
+        unscored.write(f"{number}.jsonl", tiny.texts(20, seed=number % 4))
+    unscored.build("execution.workers=1")
+    alone = unscored.published()
+    shutil.rmtree(unscored.out)
+    monkeypatch.setattr(shards, "WORTH_A_POOL", 0)
+    monkeypatch.setattr(shards, "COST_OF_A_TRIP", 1)
+    unscored.build("execution.workers=2")
+    assert unscored.published() == alone
+
+
+names = st.sampled_from(["a.jsonl", "b.jsonl", "deep/c.jsonl"])
+steps = st.one_of(
+    st.tuples(st.just("write"), names, st.lists(st.sampled_from(["", *tiny.texts(12, longest=60)]), max_size=9)),
+    st.tuples(st.just("rename"), names, names),
+    st.tuples(st.just("remove"), names, st.none()),
+    st.tuples(st.just("set"), st.just("sources.web.limit"), st.sampled_from([8, 12, "null"])),
+    st.tuples(st.just("set"), st.just("sampling.length.max"), st.sampled_from([100, "null"])),
+    st.tuples(st.just("set"), st.just("sampling.drop_duplicates"), st.booleans()),
+    st.tuples(st.just("set"), st.just("sampling.token_budget"), st.sampled_from([300, "null"])),
+    st.tuples(st.just("set"), st.just("sampling.seed"), st.integers(0, 2)),
+    st.tuples(st.just("set"), st.just("scoring.window"), st.sampled_from([16, 64])),
+    st.tuples(st.just("set"), st.just("scoring.adaptive"), st.booleans()),
+)
+
+
+@pytest.fixture
+def small_shards_and_no_plots(monkeypatch):
+    monkeypatch.setattr(records, "BATCH_RECORDS", 4)
+    monkeypatch.setattr("data_pipeline.reports.distributions.draw_distributions", lambda *_: {})
+
+
+@settings(max_examples=20)
+@given(st.lists(steps, min_size=3, max_size=7))
+def test_any_history_ends_as_a_fresh_build_does(tmp_path, tiny_model, small_shards_and_no_plots, history):
+    project, overrides = Project(Path(tempfile.mkdtemp(dir=tmp_path)), tiny_model), {}
+    project.write("0.jsonl", tiny.texts(6, longest=10))
+    for verb, name, value in history:
+        path = project.folder / "raw/web" / name
+        if verb == "write":
+            project.write(name, value)
+        elif verb == "set":
+            overrides[name] = f"{name}={value}"
+        elif verb == "remove":
+            path.unlink(missing_ok=True)
+        elif path.exists():
+            os.renames(path, project.folder / "raw/web" / value)
+        project.build(*overrides.values())
+    reached = project.published()
+    shutil.rmtree(project.out)
+    project.build(*overrides.values())
+    assert project.published() == reached

@@ -1,0 +1,112 @@
+import functools
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from transformers import AutoTokenizer, ByT5Tokenizer
+
+from data_pipeline.errors import UserError
+from data_pipeline.stages.pretrained import TOKENIZER_FILES, resolve
+from data_pipeline.store.output import claim
+from data_pipeline.tokenization.encoder import HARD_CASES, Encoder
+from data_pipeline.tokenization.spec import describe_tokenizer
+from data_pipeline_tests import tiny
+
+
+@functools.cache
+def encoder_of(folder, **options):
+    return Encoder(describe_tokenizer(Path(folder), **options))
+
+
+def encode(folder, texts, **options):
+    ids = encoder_of(folder, **options).encode(pa.array(texts, pa.large_string()))
+    return [ids[row].tolist() for row in range(len(ids))]
+
+
+@functools.cache
+def reference_of(folder):
+    return AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
+
+
+def expected(folder, texts):
+    return reference_of(folder)(texts, add_special_tokens=False)["input_ids"]
+
+
+@settings(max_examples=150)
+@given(st.lists(st.text(max_size=60) | st.text(" \n'sa1<|>", max_size=30), min_size=1, max_size=5))
+def test_gigatoken_gives_the_reference_ids(tiny_model, texts):
+    assert encoder_of(tiny_model).engine == "gigatoken"
+    assert encode(tiny_model, texts) == expected(tiny_model, texts)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    ("name", "engine", "bos", "eod"),
+    [
+        ("openai-community/gpt2", "gigatoken", None, 50256),
+        ("EleutherAI/pythia-70m", "gigatoken", None, 0),
+        ("HuggingFaceTB/SmolLM2-135M", "tokenizers", None, 0),
+        ("google-bert/bert-base-uncased", "tokenizers", 101, 102),
+        ("google-t5/t5-small", "tokenizers", None, 1),
+    ],
+)
+def test_published_tokenizers(tmp_path, name, engine, bos, eod):
+    with claim(str(tmp_path), "web") as root:
+        folder = resolve(root, name, None, TOKENIZER_FILES, "tokenizer.name").fetch(TOKENIZER_FILES)
+    spec, texts = describe_tokenizer(folder), [*HARD_CASES, *tiny.texts(50, longest=2000)]
+    assert (encoder_of(folder).engine, spec.template_bos, spec.eod) == (engine, bos, eod)
+    assert encode(folder, texts) == expected(folder, texts)
+    assert eod not in encode(folder, ["a </s> b <|endoftext|> c [SEP] d</s>"])[0]
+
+
+def test_a_spelled_special_token_is_text_unless_asked(tiny_model):
+    texts = [f"a{tiny.EOD}b{tiny.EOD}{tiny.EOD}", tiny.EOD, ""]
+    plain = encode(tiny_model, texts)[0]
+    assert 0 not in plain and reference_of(tiny_model).decode(plain) == texts[0]
+    [a], [b] = expected(tiny_model, ["a", "b"])
+    assert encode(tiny_model, texts, parse_special_tokens=True) == [[a, 0, b], [], []]
+
+
+def test_truncation_padding_and_dropout_are_off(tmp_path, tiny_model):
+    tokenizer = tiny.byte_level()
+    tokenizer.enable_truncation(16)
+    tokenizer.enable_padding(length=16)
+    tokenizer.model.dropout = 0.5
+    tokenizer.save(str(tmp_path / "alone.json"))
+    texts = ["short", *tiny.texts(5, longest=300)]
+    assert encode(tmp_path / "alone.json", texts) == expected(tiny_model, texts)
+    assert describe_tokenizer(tmp_path / "alone.json").eod == 0
+
+
+def test_the_template_gives_the_bos_and_nothing_else(tmp_path, tiny_model):
+    tokenizer = tiny.byte_level()
+    tokenizer.post_processor = processors.TemplateProcessing(
+        f"<s> $A {tiny.EOD}", special_tokens=[("<s>", 1), (tiny.EOD, 0)]
+    )
+    folder = tiny.save_tokenizer(tmp_path, tokenizer, bos_token="<s>")
+    assert describe_tokenizer(folder).template_bos == 1
+    assert describe_tokenizer(folder).encoding == describe_tokenizer(tiny_model).encoding
+    assert encode(folder, ["some text"]) == expected(tiny_model, ["some text"])
+
+
+def test_added_tokens_widen_the_dtype(tmp_path):
+    tokenizer = Tokenizer(models.WordLevel({f"w{n}": n for n in range(65_400)}, unk_token="w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.add_tokens([f"added{n}!" for n in range(200)])
+    folder = tiny.save_tokenizer(tmp_path, tokenizer)
+    assert describe_tokenizer(folder).dtype == "int32"
+    assert encode(folder, [f"w5 added199! {tiny.EOD}"]) == [[5, 65_599, 0]]
+
+
+def test_a_tokenizer_that_is_only_a_python_class(tmp_path):
+    ByT5Tokenizer().save_pretrained(tmp_path)
+    assert encode(tmp_path, ["hé</s>"]) == [[byte + 3 for byte in "hé</s>".encode()]]
+
+
+def test_a_folder_without_a_vocabulary_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
+    with pytest.raises(UserError, match="Cannot load a tokenizer"):
+        describe_tokenizer(tmp_path)

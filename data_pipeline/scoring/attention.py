@@ -17,7 +17,7 @@ from data_pipeline.scoring.batches import Pack
 
 _NAME = "packed_windows"
 _CPU_BLOCK = 64
-"""Queries at a time: few enough that their scores stay in the core's cache and that little is computed to be masked."""
+"""Queries at a time, doubled where heads share no keys: few enough that little is computed only to be masked."""
 _CUDA_BLOCK = 1024
 
 
@@ -63,12 +63,8 @@ def _attend(
     # Norms on queries and keys, where a model has them, return fp32.
     query, key, value = (tensor[0].transpose(0, 1).to(value.dtype) for tensor in (query, key, value))
     if softcap is None and _flash_applies(query, value):
-        return flash_attention(query, key, value, pack, scale, mask.reach)[None], None
-    output = value.new_empty(*query.shape[:2], value.shape[-1])
-    for begin, end in pairwise(pack.bounds):
-        rows = slice(begin, end)
-        _blocked_attention(query[rows], key[rows], value[rows], output[rows], scale, mask.reach, softcap)
-    return output[None], None
+        return _flash_attention(query, key, value, pack, scale, mask.reach)[None], None
+    return _blocked_attention(query, key, value, pack, scale, mask.reach, softcap)[None], None
 
 
 def _flash_applies(query: Tensor, value: Tensor) -> bool:
@@ -78,7 +74,7 @@ def _flash_applies(query: Tensor, value: Tensor) -> bool:
     )
 
 
-def flash_attention(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: float, reach: int | None) -> Tensor:
+def _flash_attention(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: float, reach: int | None) -> Tensor:
     """PyTorch's own variable-length kernel, on (rows, heads, width). It takes grouped keys as they are."""
     longest = max(end - begin for begin, end in pairwise(pack.bounds))
     # torch.nn.attention.varlen wraps this operator, with a signature that changes between releases.
@@ -100,29 +96,35 @@ def flash_attention(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale
 
 
 def _blocked_attention(
-    query: Tensor, key: Tensor, value: Tensor, output: Tensor, scale: float, reach: int | None, softcap: float | None
-) -> None:
-    """One window, as matrix products over blocks of queries. All tensors are (rows, heads, width)."""
-    rows, key_heads, _ = key.shape
+    query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: float, reach: int | None, softcap: float | None
+) -> Tensor:
+    """Matrix products over blocks of queries, on (rows, heads, width). Blocks are counted from a window's start."""
+    rows, key_heads, width = key.shape
     group = query.shape[1] // key_heads
-    block = _CUDA_BLOCK if query.is_cuda else _CPU_BLOCK
-    # Query heads that share a key head become extra rows of one product: (key heads, rows * group, width).
-    query = (query * scale).unflatten(1, (key_heads, group)).transpose(0, 1).flatten(1, 2)
-    key, value = key.transpose(0, 1), value.transpose(0, 1)
-    output = output.unflatten(1, (key_heads, group)).transpose(0, 1)
-    for begin in range(0, rows, block):
-        end = min(begin + block, rows)
-        first = 0 if reach is None else max(0, begin + 1 - reach)
-        scores = torch.bmm(query[:, begin * group : end * group].contiguous(), key[:, first:end].contiguous().mT)
-        if softcap is not None:
-            scores.div_(softcap).tanh_().mul_(softcap)
-        future = _future(block, group, scores.dtype, scores.device)
-        scores[:, :, begin - first :] += future[: (end - begin) * group, : end - begin]
-        if reach is not None and end > reach:
-            at = torch.arange(first, end, device=scores.device)
-            too_far = at[begin - first :, None] - at >= reach
-            scores.masked_fill_(too_far.repeat_interleave(group, 0), -torch.inf)
-        output[:, begin:end] = torch.bmm(scores.softmax(-1), value[:, first:end].contiguous()).unflatten(1, (-1, group))
+    block = _CUDA_BLOCK if query.is_cuda else _CPU_BLOCK if group > 1 else 2 * _CPU_BLOCK
+    output = value.new_empty(rows, key_heads, group, value.shape[-1])
+    query, key, value, by_head = (
+        tensor.transpose(0, 1) for tensor in (query.unflatten(1, (key_heads, group)), key, value, output)
+    )
+    future, ignored = _future(block, group, query.dtype, query.device), query.new_empty(())
+    for start, stop in pairwise(pack.bounds):
+        for begin in range(start, stop, block):
+            end = min(begin + block, stop)
+            first = start if reach is None else max(start, begin + 1 - reach)
+            # Query heads that share a key head become extra rows of one product. Left strided, the operands would
+            # be copied by a slower routine.
+            queries = query[:, begin:end].contiguous().view(key_heads, -1, width)
+            scores = torch.baddbmm(ignored, queries, key[:, first:end].contiguous().mT, beta=0, alpha=scale)
+            if softcap is not None:
+                scores.div_(softcap).tanh_().mul_(softcap)
+            scores[:, :, begin - first :].add_(future[: (end - begin) * group, : end - begin])
+            if reach is not None and end - start > reach:
+                at = torch.arange(first, end, device=scores.device)
+                too_far = at[begin - first :, None] - at >= reach
+                scores.masked_fill_(too_far.repeat_interleave(group, 0), -torch.inf)
+            mixed = torch.bmm(scores.softmax(-1), value[:, first:end].contiguous())
+            by_head[:, begin:end] = mixed.view(key_heads, end - begin, group, -1)
+    return output.flatten(1, 2)
 
 
 @lru_cache

@@ -51,11 +51,8 @@ class Pack:
     """The token that follows each of `scored_rows`."""
 
 
-def pack(windows: Sequence[Window], device: torch.device, multiple: int = 1) -> Pack:
-    """Lay windows out on a device. An unscored filler window rounds the rows up to a `multiple`."""
+def pack(windows: Sequence[Window], device: torch.device) -> Pack:
     inputs = [window.tokens[:-1] for window in windows]
-    if filler := -sum(map(len, inputs)) % multiple:
-        inputs.append(np.zeros(filler, dtype=np.int64))
     bounds = np.cumsum([0, *map(len, inputs)])
 
     def send(parts: list[np.ndarray], dtype: type = np.int64) -> torch.Tensor:
@@ -68,6 +65,6 @@ def pack(windows: Sequence[Window], device: torch.device, multiple: int = 1) -> 
         positions=send([np.arange(len(tokens)) for tokens in inputs])[None],
         bounds=bounds.tolist(),
         device_bounds=send([bounds], np.int32),
-        scored_rows=send([np.arange(end - w.scored, end) for w, end in zip(windows, bounds[1:], strict=False)]),
+        scored_rows=send([np.arange(end - w.scored, end) for w, end in zip(windows, bounds[1:], strict=True)]),
         targets=send([window.tokens[len(window.tokens) - window.scored :] for window in windows]),
     )

@@ -28,9 +28,6 @@ DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
 abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 """Once a thread's event is set, its forward pass raises `CancelledError` at the next layer."""
 
-_ROW_MULTIPLE = 16
-"""oneDNN generates and caches a kernel for each shape, so shapes should recur."""
-
 
 class Plan(NamedTuple):
     path: str
@@ -87,7 +84,7 @@ class Engine:
         return bool(clean.any() or not dyed.all())
 
     def _packed(self, windows: Sequence[Window]) -> Tensor:
-        row = pack(windows, self.device, _ROW_MULTIPLE)
+        row = pack(windows, self.device)
         # Given no mask, transformers looks for packed sequences itself, and waits for the device to do so.
         mask = torch.ones_like(row.tokens)
         hidden = hidden_states(

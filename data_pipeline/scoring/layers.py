@@ -82,6 +82,20 @@ class _Mlp(nn.Module):
         return self.down(inner if self.up is None else inner.mul_(self.up(x)))
 
 
+class _RmsNorm(nn.Module):
+    def __init__(self, gain: Tensor, epsilon: float) -> None:
+        super().__init__()
+        self.gain, self.epsilon = nn.Buffer(gain), epsilon
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.float()
+        if x.is_cuda:
+            return functional.rms_norm(x, self.gain.shape, self.gain, self.epsilon)
+        # On the CPU `rms_norm` is not fused, and writes every square to memory.
+        mean_square = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1])
+        return (x * mean_square.add_(self.epsilon).rsqrt_()).mul_(self.gain)
+
+
 def swap_layers(module: nn.Module, dtype: torch.dtype, device: torch.device, keep: nn.Module) -> None:
     """Replace what can be replaced inside a replica, except `keep`."""
     for name, child in module.named_children():
@@ -89,8 +103,8 @@ def swap_layers(module: nn.Module, dtype: torch.dtype, device: torch.device, kee
             continue
         if _is_linear(child):
             setattr(module, name, _projection(child, dtype, device))
-        elif mlp := _as_mlp(child, dtype, device):
-            setattr(module, name, mlp)
+        elif fused := _as_mlp(child, dtype, device) or _as_rms_norm(child):
+            setattr(module, name, fused)
         elif type(child).__name__.endswith("RotaryEmbedding"):
             child.register_forward_hook(partial(_cast_angles, dtype))
         else:
@@ -118,7 +132,7 @@ def _cast_angles(dtype: torch.dtype, _module: nn.Module, _inputs: Any, angles: A
 def _as_mlp(module: nn.Module, dtype: torch.dtype, device: torch.device) -> _Mlp | None:
     """The fused form of a module that turns out to be a plain or gated MLP."""
     linears = [child for child in module.children() if _is_linear(child)]
-    if len(linears) not in (2, 3) or len(inspect.signature(module.forward).parameters) != 1:
+    if len(linears) not in (2, 3) or not _takes_one_input(module):
         return None
     first, *others = linears
     inner, width = _weight(first).shape
@@ -132,6 +146,22 @@ def _as_mlp(module: nn.Module, dtype: torch.dtype, device: torch.device) -> _Mlp
             if _same(down(activation.function(before) * gain), expected):
                 return _Mlp(activation, *(_projection(layer, dtype, device) for layer in (first, down, *up)))
     return None
+
+
+def _as_rms_norm(module: nn.Module) -> _RmsNorm | None:
+    epsilon = getattr(module, "variance_epsilon", getattr(module, "eps", None))
+    shapes = [parameter.shape for parameter in module.parameters()]
+    if not isinstance(epsilon, float) or [len(shape) for shape in shapes] != [1] or not _takes_one_input(module):
+        return None
+    width = shapes[0][0]
+    # Families store the gain differently (Gemma as its excess over 1), so it is read off the output.
+    norm = _RmsNorm(module(torch.full((1, 1, width), 1024.0)).flatten(), epsilon)
+    samples = (_sample(width), _sample(width) * epsilon**0.5)
+    return norm if all(_same(norm(x), module(x)) for x in samples) else None
+
+
+def _takes_one_input(module: nn.Module) -> bool:
+    return len(inspect.signature(module.forward).parameters) == 1
 
 
 def _sample(width: int) -> Tensor:

@@ -10,7 +10,10 @@ from data_pipeline.scoring.windows import Window
 
 
 def load_plain(model: str, dtype: torch.dtype, device: str = "cpu") -> PreTrainedModel:
-    loaded = AutoModelForCausalLM.from_pretrained(model, dtype=dtype, use_safetensors=True, trust_remote_code=False)
+    """The model as transformers gives it, running no code from the hub."""
+    loaded = AutoModelForCausalLM.from_pretrained(
+        model, dtype=dtype, use_safetensors=True, trust_remote_code=False, use_kernels=False
+    )
     return loaded.to(device).eval()
 
 

@@ -14,6 +14,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.scoring.engine import Engine, Plan
 from data_pipeline.scoring.hardware import has_native_bf16, torch_threads
 from data_pipeline.scoring.head import find_logit_rule
+from data_pipeline.scoring.loading import require_causal
 from data_pipeline.scoring.windows import Window, Windowing
 
 log = logging.getLogger(__name__)
@@ -28,19 +29,23 @@ _BIAS_TOLERANCE = 0.01
 """The mean error, which a longer document does not average away."""
 _PROBE_WINDOW = 160
 _PROBE_TOKENS = 512
+_PARAMETERS_PER_THREAD = 200_000_000
 
 
 @torch.inference_mode()
 def choose_engine(
-    model: PreTrainedModel, probe: np.ndarray, window: int, precision: str, device: torch.device
+    model: PreTrainedModel, probe: np.ndarray, window: int, precision: str, device: torch.device, cores: int
 ) -> Engine:
     """The fastest engine that agrees with the model on the probe: a start token, then text."""
     windowing, text = Windowing(min(window, _PROBE_WINDOW)), probe[1:_PROBE_TOKENS]
     windows = [windowing.cut(text, index, probe[0]) for index in range(windowing.counts(np.array([len(text)]))[0])]
-    expected = torch.cat([_own_losses(model, window) for window in windows])
+    # On a busy machine PyTorch's threads wait for each other at every step, which only a large model repays.
+    with torch_threads(min(cores, 1 + model.num_parameters() // _PARAMETERS_PER_THREAD)):
+        require_causal(model)
+        rule = find_logit_rule(model)
+        expected = torch.cat([_own_losses(model, window) for window in windows])
     if not expected.isfinite().all():
         raise UserError(f"The model {model.name_or_path} gives non-finite losses on ordinary text, even in fp32.")
-    rule = find_logit_rule(model)
 
     def attempt(plan: Plan) -> tuple[Engine | None, bool]:
         """The engine, if it runs and keeps windows apart, and whether it is accurate."""
@@ -61,19 +66,17 @@ def choose_engine(
     routes = [("packed", rule)] if _packable(model.config.get_text_config(), window) else []
     routes += dict.fromkeys([("single", rule), ("single", None)])
     try_bf16 = precision == "bf16" or (precision == "auto" and has_native_bf16(device))
-    # One thread, as when scoring: otherwise the number of cores could change a rounding, and with it the choice.
-    with torch_threads(1):
-        for path, head in routes:
-            rounded, accurate = attempt(Plan(path, "bf16", head)) if try_bf16 else (None, False)
-            if rounded and accurate:
-                return rounded
-            if precision != "bf16":
-                rounded = None  # Frees its memory.
-            # fp32 tells whether the path or the rounding is at fault.
-            exact, accurate = attempt(Plan(path, "fp32", head))
-            if accurate and (engine := rounded if precision == "bf16" else exact):
-                return engine
-            exact = rounded = None
+    for path, head in routes:
+        rounded, accurate = attempt(Plan(path, "bf16", head)) if try_bf16 else (None, False)
+        if rounded and accurate:
+            return rounded
+        if precision != "bf16":
+            rounded = None  # Frees its memory.
+        # fp32 tells whether the path or the rounding is at fault.
+        exact, accurate = attempt(Plan(path, "fp32", head))
+        if accurate and (engine := rounded if precision == "bf16" else exact):
+            return engine
+        exact = rounded = None
     raise UserError(
         f"The model {model.name_or_path} cannot be scored with precision {precision} on {device}: no way of running "
         "it agrees with its own forward pass. Choose another model, or precision auto."

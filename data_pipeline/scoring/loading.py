@@ -1,6 +1,7 @@
 """Loads a causal language model in fp32, from safetensors alone, and refuses whatever would score wrongly."""
 
 import copy
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -38,6 +39,21 @@ def quiet() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
+@contextmanager
+def _weights_only() -> Iterator[None]:
+    """Left to itself, transformers runs kernels from the hub, and asks a bot there to convert pickled weights."""
+    settings = {"USE_HUB_KERNELS": "NO", "DISABLE_SAFETENSORS_CONVERSION": "1"}
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@_weights_only()
 def load_model(name: str) -> PreTrainedModel:
     """The model in a folder or on the hub, on the CPU, with its own attention."""
     config = _load_config(name)
@@ -64,9 +80,15 @@ def load_model(name: str) -> PreTrainedModel:
             f"{random[0]}. They would be random. Use a complete causal language model."
         )
     model.config.return_dict = True
-    model.eval().requires_grad_(False)
-    _require_causal(model, name)
-    return model
+    return model.eval().requires_grad_(False)
+
+
+@torch.inference_mode()
+def require_causal(model: PreTrainedModel) -> None:
+    """transformers loads BERT and its kin as "causal" models, though they read ahead; only behaviour tells."""
+    logits = model(input_ids=torch.tensor([[5, 6, 7, 8], [5, 6, 9, 10]]), use_cache=False).logits[:, :2]
+    if (logits[0] - logits[1]).abs().max() > 1e-4 * logits.abs().max():
+        raise _not_causal(model.name_or_path, model.config)
 
 
 def vocabulary_size(model: Any) -> int:
@@ -107,15 +129,7 @@ def _load_config(name: str) -> PreTrainedConfig:
     return config
 
 
-@torch.inference_mode()
-def _require_causal(model: PreTrainedModel, name: str) -> None:
-    """transformers loads BERT and its kin as "causal" models, though they read ahead; only behaviour tells."""
-    logits = model(input_ids=torch.tensor([[5, 6, 7, 8], [5, 6, 9, 10]]), use_cache=False).logits[:, :2]
-    if (logits[0] - logits[1]).abs().max() > 1e-4 * logits.abs().max():
-        raise _not_causal(name, model.config)
-
-
-def _not_causal(name: str, config: PreTrainedConfig) -> UserError:
+def _not_causal(name: str | None, config: PreTrainedConfig) -> UserError:
     return UserError(
         f"The model {name} ({config.model_type}) is not a causal language model, so it gives no perplexity. "
         "Choose one that predicts the next token, such as HuggingFaceTB/SmolLM2-135M."

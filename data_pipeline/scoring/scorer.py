@@ -59,7 +59,8 @@ class Scorer:
         devices = find_devices(device)
         cores = workers or usable_cores()
         self._name, self._window = model, window
-        with quiet(), torch_threads(cores):
+        # One thread, as when scoring: otherwise the number of cores could change how a weight is rounded.
+        with quiet(), torch_threads(1):
             loaded = load_model(model)
             context = context_length(loaded.config.to_dict())
             if context is not None and window > context:
@@ -68,7 +69,7 @@ class Scorer:
             probe = default_probe(model, self._vocabulary) if probe is None else np.asarray(probe, dtype=np.int64)
             self._require_known(probe)
             try:
-                first = choose_engine(loaded, probe, window, precision, devices[0])
+                first = choose_engine(loaded, probe, window, precision, devices[0], cores)
                 self._engines = [first, *(Engine(loaded, first.plan, other) for other in devices[1:])]
             except torch.OutOfMemoryError as error:
                 raise UserError(f"The model {model} does not fit in the GPU's memory. Choose a smaller one.") from error

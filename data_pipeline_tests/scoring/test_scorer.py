@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import shutil
 import threading
 from pathlib import Path
@@ -203,6 +204,13 @@ def test_remote_code_is_not_run(copy):
 def test_the_attention_that_a_config_names_is_ignored(llama, copy):
     edit_config(copy, attn_implementation="no_such_kernel", _attn_implementation="no_such_kernel")
     assert score(str(copy), WINDOWS).tolist() == score(llama, WINDOWS).tolist()
+
+
+def test_no_kernels_come_from_the_hub(llama, monkeypatch):
+    monkeypatch.delenv("USE_HUB_KERNELS")
+    monkeypatch.setattr("transformers.modeling_utils.kernelize", lambda *_, **__: pytest.fail("asked for kernels"))
+    score(llama, WINDOWS)
+    assert "USE_HUB_KERNELS" not in os.environ
 
 
 def test_a_folder_without_a_model(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from data_pipeline.scoring.windows import Windowing
+from data_pipeline.selection.adaptive import Estimates, Windows, score_adaptively
 from data_pipeline.selection.reasons import Reason
 from data_pipeline.selection.rules import Documents, screen
 from data_pipeline.stages.build import Build
@@ -51,24 +52,29 @@ def compute_scores(
     windowing, records = windowing_of(build), wanted_records(build, documents)
     lengths = lengths_of(build, encoded)[records]
     ledger = open_ledger(build, corpus, records, lengths, windowing)
+    # Each wanted record's document in the ledger.
+    wanted = np.flatnonzero(screen(documents, build.sampling) == Reason.KEPT)
+    members = np.searchsorted(records, read_arrays(marks_of(build, corpus), "first")[0][wanted])
     with ReferenceModel(build, files, encoded, model_tokenizer(build).spec, windowing, records, ledger) as model:
-        losses = model.losses(np.arange(len(ledger.index)))
+        if build.recipe["scoring"]["adaptive"]:
+            windows = Windows(ledger.document, ledger.index, ledger.tokens)
+            found = score_adaptively(
+                windows, model.losses, len(records), members, documents.keys[wanted], build.sampling
+            )
+        else:
+            losses = model.losses(np.arange(len(ledger.index)))
+            found = Estimates(np.bincount(ledger.document, losses, len(records)), lengths, np.zeros(len(records)))
     ledger.compact()
-    loss = np.bincount(ledger.document, losses, len(records))
-    scored = lengths
-    error = np.zeros(len(records))
 
+    scored = found.scored_tokens
     with np.errstate(all="ignore"):
-        mean_loss = loss / scored
+        mean_loss = found.loss / scored
         perplexity = np.exp(mean_loss)
-    bits = mean_loss * lengths / np.log(2) / read_arrays(records_of(build, corpus), "bytes")[0][records]
-    table = pa.table([perplexity, bits, loss, scored, scored < lengths, error], schema=SCORES)
-
-    rows = np.zeros(corpus.records, np.int64)
-    rows[records] = np.arange(len(records))
-    unwanted = screen(documents, build.sampling) != Reason.KEPT
-    rows = rows[read_arrays(marks_of(build, corpus), "first")[0]]
-    write_table(scores_of(build, name), table.take(pa.array(rows, mask=unwanted)))
+        bits = mean_loss * lengths / np.log(2) / read_arrays(records_of(build, corpus), "bytes")[0][records]
+    table = pa.table([perplexity, bits, found.loss, scored, scored < lengths, found.error], schema=SCORES)
+    rows = np.full(corpus.records, -1)
+    rows[wanted] = members
+    write_table(scores_of(build, name), table.take(pa.array(rows, mask=rows < 0)))
     finite = perplexity[np.isfinite(perplexity)]
     return Scores(
         fingerprint=name,

@@ -45,7 +45,9 @@ def trace_token(build: Build, dataset: Dataset, token: int) -> Trace:
     return trace_document(build, dataset, int(np.searchsorted(starts, token, "right")) - 1)
 
 
-def trace_record(build: Build, dataset: Dataset, file: str, *, line: int | None, row: int | None) -> Trace:
+def trace_record(
+    build: Build, dataset: Dataset, file: str, *, line: int | None = None, row: int | None = None
+) -> Trace:
     where = {"row": row} if line is None else {"line": line}
     if not (record := _find(build.root / dataset.documents, file=file, **where)):
         place = ", ".join(f"{key} {value}" for key, value in where.items())

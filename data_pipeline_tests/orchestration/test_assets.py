@@ -77,7 +77,7 @@ def test_an_output_in_object_storage(project, s3_bucket):
     project.write("a.jsonl", tiny.texts(10))
     project.build()
     assert f"{s3_bucket}/out/report.html" in project.command("run", f"output={s3_bucket}/out")
-    s3 = s3fs.S3FileSystem()
+    s3 = s3fs.S3FileSystem(use_listings_cache=False)
     assert {name: s3.cat_file(f"{s3_bucket}/out/{name}") for name in project.published()} == project.published()
     prefix = json.loads(s3.cat_file(f"{s3_bucket}/out/web/current.json"))["prefix"]
     assert s3.cat_file(f"{s3_bucket}/out/blend/data_args.txt").decode() == f"1.0 {s3_bucket}/out/{prefix}\n"
@@ -87,4 +87,4 @@ def test_an_output_in_object_storage(project, s3_bucket):
     assert "sound" in project.command("verify") and "a.jsonl, line" in project.command("inspect", "--token", 3)
     project.command("run")
     assert "removed old datasets: 1" in project.command("clean")
-    assert not any(b"dummy-" in s3.cat_file(path) for path in s3.find(s3_bucket, use_listings_cache=False))
+    assert not any(b"dummy-" in s3.cat_file(path) for path in s3.find(s3_bucket))

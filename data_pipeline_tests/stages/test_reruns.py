@@ -13,6 +13,7 @@ from data_pipeline.execution import shards
 from data_pipeline.readers import records
 from data_pipeline.stages import ledger, reference_model
 from data_pipeline.stages.plan import plan
+from data_pipeline.stages.report import write_report
 from data_pipeline.stages.status import why_stale
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import Project
@@ -164,3 +165,17 @@ def test_any_history_ends_as_a_fresh_build_does(tmp_path, tiny_model, small_shar
     shutil.rmtree(project.out)
     project.build(*overrides.values())
     assert project.published() == reached
+
+
+def test_adaptive_scores_are_marked_and_completed_when_cuts_move(project):
+    project.write("a.jsonl", tiny.texts(60, longest=300))
+    work = project.build("scoring.adaptive=true")["scoring"]
+    table = project.table()
+    assert work == table.scored_tokens.sum() and table.estimated.any()
+    assert (table.estimated == (table.scored_tokens < table.tokens - 1)).all()
+    assert (table.estimated == (table.perplexity_error > 0)).all()
+    assert "are estimates" in write_report(project.settings()).read().decode()
+
+    work += project.build("scoring.adaptive=true", "sampling.quantiles=[0.2,0.4]")["scoring"]
+    work += project.build()["scoring"]
+    assert work == (table.tokens - 1).sum() and not project.table().estimated.any()

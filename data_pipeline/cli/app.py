@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -120,6 +121,9 @@ def clean(
 
 
 def main() -> None:
+    # Importing Dagster, torch and transformers makes a million lasting objects. Searching them for cycles, over and
+    # over and once more at exit, would take a large part of a short run.
+    gc.set_threshold(100_000)
     try:
         app()
     except (UserError, OSError) as error:
@@ -127,3 +131,5 @@ def main() -> None:
 
         complain(str(error))
         sys.exit(1)
+    finally:
+        gc.freeze()

@@ -9,8 +9,6 @@ from concurrent.futures import BrokenExecutor
 from functools import partial
 from typing import TypeVar
 
-import loky
-
 from data_pipeline.errors import UserError
 from data_pipeline.execution.ordered import ordered_map
 
@@ -30,10 +28,12 @@ def map_shards(
 ) -> Iterator[Result]:
     """Yield `function(task)` in the tasks' order. `function` writes its data to the store and returns little."""
     costs = [size + COST_OF_A_TASK for size in sizes]
-    workers = min(workers or loky.cpu_count(), len(tasks))
-    if workers <= 1 or sum(costs) < WORTH_A_POOL:
+    if workers == 1 or len(tasks) == 1 or sum(costs) < WORTH_A_POOL:
         yield from map(function, tasks)
         return
+    import loky
+
+    workers = min(workers or loky.cpu_count(), len(tasks))
     one_thread = {"OMP_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
     pool = loky.ProcessPoolExecutor(workers, initializer=_follow, initargs=(os.getpid(),), env=one_thread)
     try:

@@ -143,7 +143,10 @@ def describe_error(losses: np.ndarray, exact: np.ndarray, windows: list[Window],
     errors = np.abs(np.expm1(np.bincount(owners, losses - exact)[long_enough] / tokens[long_enough]))
     if not len(errors):
         return "no document has 64 tokens"
-    return f"perplexity off by {np.median(errors):.3%} (median), {errors.max():.3%} (worst of {len(errors)})"
+    return (
+        f"perplexity off by {np.median(errors):.3%} (median), {errors.max():.3%} (worst); "
+        f"{(errors > 0.03).sum()} of {len(errors)} documents beyond 3%"
+    )
 
 
 def run(arguments: argparse.Namespace, model: str) -> None:

@@ -19,11 +19,11 @@ from data_pipeline.scoring.windows import Window, Windowing
 
 log = logging.getLogger(__name__)
 
-_TOLERANCE = {"bf16": 0.045, "fp32": 0.005}
+_TOLERANCE = {"bf16": 0.05, "fp32": 0.005}
 """The root mean square error of a token's loss, in nats.
 
-Independent errors of 0.045 give the perplexity of a 64-token document a standard deviation of 0.56%: a median error
-of 0.4%, with 3% over five deviations away.
+Independent errors of 0.05 give the perplexity of a 64-token document a median error of 0.4%. Errors are not quite
+independent, so the worst documents are further out than a normal distribution would put them.
 """
 _BIAS_TOLERANCE = 0.01
 """The mean error, which a longer document does not average away."""

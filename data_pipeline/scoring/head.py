@@ -13,6 +13,7 @@ from data_pipeline.scoring.loading import replica
 
 _REPLAYED_ROWS = 128
 _CPU_TILE = 512
+"""Rows of the vocabulary at a time. A batch's logits for so many stay in cache."""
 _CUDA_TILE = 4096
 _EXTRA = 8
 """Columns added to the head's weight: four of zeros for alignment, two for the bias and two for the shift."""

@@ -117,7 +117,7 @@ def clean(
     """Remove old versions, which no trainer may still be reading."""
     from data_pipeline.cli.upkeep import clean_sources
 
-    clean_sources(_config(context, config), source, dry_run=dry_run, scores=scores)
+    raise typer.Exit(0 if clean_sources(_config(context, config), source, dry_run=dry_run, scores=scores) else 1)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """A project folder: its first files, and the Dagster home that keeps its history."""
 
+import glob
 import os
 import shlex
 import socket
@@ -11,6 +12,7 @@ from typing import NoReturn
 from data_pipeline.cli.demo import write_demo_sources
 from data_pipeline.cli.terminal import say
 from data_pipeline.errors import UserError
+from data_pipeline.store.fingerprint import fingerprint
 
 TEMPLATES = files("data_pipeline.cli") / "templates"
 
@@ -33,22 +35,20 @@ def init_project(folder: Path, *, demo: bool) -> None:
 
 
 def dagster_home(config: Path) -> Path:
-    """`$DAGSTER_HOME`, else `.dagster` beside the configuration, following the `dagster.yaml` there."""
+    """`$DAGSTER_HOME`, else `.dagster` beside the configuration, with a copy of the `dagster.yaml` there."""
     if given := os.environ.get("DAGSTER_HOME"):
         home = Path(given).expanduser().absolute()
         home.mkdir(parents=True, exist_ok=True)
         return home
-    home = config.parent / ".dagster"
-    home.mkdir(exist_ok=True)
-    settings = home / "dagster.yaml"
-    linked = config.with_name("dagster.yaml").exists()
-    if linked != settings.is_symlink() or not settings.exists():
-        staged = settings.with_suffix(f".{os.getpid()}")
-        if linked:
-            staged.symlink_to("../dagster.yaml")
-        else:
-            staged.write_text((TEMPLATES / "dagster.yaml").read_text())
-        staged.replace(settings)
+    home, own = config.parent / ".dagster", config.with_name("dagster.yaml")
+    # Dagster takes its home's path for a glob. With brackets in it, it would miss its settings and turn telemetry on.
+    if glob.has_magic(str(home)):
+        home = Path.home() / ".local/state/data-pipeline" / fingerprint(str(config.parent))
+    home.mkdir(parents=True, exist_ok=True)
+    content = (own if own.exists() else TEMPLATES / "dagster.yaml").read_bytes()
+    staged = home / f"dagster.{os.getpid()}"
+    staged.write_bytes(content)
+    staged.replace(home / "dagster.yaml")
     return home
 
 
@@ -64,8 +64,9 @@ def start_ui(config: Path, port: int) -> NoReturn:
         raise UserError(f"Port {port} is taken or not allowed. Choose another with --port.") from None
     address, workspace = f"127.0.0.1:{port}", config.with_name("workspace.yaml")
     target = ["--workspace", str(workspace)] if workspace.exists() else ["--module-name", "data_pipeline.definitions"]
-    os.environ.update({"DAGSTER_HOME": str(dagster_home(config)), CONFIG_VARIABLE: str(config), UI_VARIABLE: address})
+    home = dagster_home(config)
+    os.environ.update({"DAGSTER_HOME": str(home), CONFIG_VARIABLE: str(config), UI_VARIABLE: address})
     say(f"The UI will be at http://{address}. While it runs, changed sources are built by themselves. Ctrl-C stops it.")
-    os.chdir(config.parent)
+    os.chdir(home)  # Anywhere else, Dagster warns that the dagster.yaml there is ignored.
     command = ["-m", "dagster", "dev", "--host", "127.0.0.1", "--port", str(port), "--log-level", "warning", *target]
     os.execv(sys.executable, [sys.executable, "-W", "ignore:Function `dev_command`", *command])

@@ -28,15 +28,13 @@ def run_sources(config: Path, overrides: Sequence[str], names: list[str] | None)
     with showing_progress():
         stale, failed = _stale(settings, names)
         blend = None if stale or failed else wanted_blend(settings)
-        if isinstance(blend, Blend) and not is_published(settings, blend):
-            stale = names[:1]  # Any source's run ends with the blend.
-        if stale:
-            failed |= _launch(config, overrides, stale)
-            blend = None
+        launched = bool(stale) or (isinstance(blend, Blend) and not is_published(settings, blend))
+        if launched:
+            failed |= _launch(config, overrides, stale or [None])
     for message in dict.fromkeys(failed.values()):
         complain(f"{', '.join(name for name in failed if failed[name] == message)}: {message}")
     if done := [look_at(settings, name) for name in names if name not in failed]:
-        say(f"Built in {duration(time.monotonic() - started)}.\n" if set(stale) - set(failed) else "Up to date.\n")
+        say(f"Ran for {duration(time.monotonic() - started)}.\n" if launched else "Up to date.\n")
         _summarize(settings, done, blend or wanted_blend(settings))
     return not failed
 
@@ -57,12 +55,12 @@ def _stale(settings: Pipeline, names: list[str]) -> tuple[list[str], dict[str, s
     return stale, failed
 
 
-def _launch(config: Path, overrides: Sequence[str], names: list[str]) -> dict[str, str]:
+def _launch(config: Path, overrides: Sequence[str], names: Sequence[str | None]) -> dict[str, str]:
     from data_pipeline.orchestration.launch import Launcher
 
     launcher = Launcher(config, overrides, dagster_home(config))
     try:
-        return {name: failure for name in names if (failure := launcher.run(name))}
+        return {what: why for name in names for what, why in launcher.run(name).items()}
     except KeyboardInterrupt:
         log.info("Interrupted. Finished work is kept: the same command carries on from here.")
         raise SystemExit(130) from None
@@ -83,9 +81,15 @@ def _summarize(settings: Pipeline, builds: list[Build], blend: Blend | Waiting) 
     datasets = [dataset for build in builds if (dataset := build.published())]
     published = blend if isinstance(blend, Blend) and is_published(settings, blend) else None
     say_counts(datasets, published)
+    for dataset in datasets:
+        if limit := dataset.reading.get("limit"):
+            say(f"{dataset.source} is a trial: its limit is {limit:,} records.")
+    if not settings.scoring:
+        say("Scoring is off.")
     say()
+    waiting = f": {blend}" if isinstance(blend, Waiting) else ""
     places = [("Dataset", str(root / dataset.prefix)) for dataset in datasets]
-    places.append(("Blend", str(root / DATA_ARGS) if published else f"not published: {blend}"))
+    places.append(("Blend", str(root / DATA_ARGS) if published else f"not published{waiting}"))
     say_table([*places, ("Report", str(write_report(settings)))], "<<")
 
 

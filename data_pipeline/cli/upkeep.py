@@ -1,11 +1,14 @@
 """`verify` and `clean`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 from data_pipeline.cli.terminal import complain, say, showing_progress
 from data_pipeline.config.load import chosen_sources, load_settings
+from data_pipeline.errors import UserError
 from data_pipeline.progress import byte_size, counted
-from data_pipeline.stages.build import look_at, open_build
+from data_pipeline.stages.blend import check_blend
+from data_pipeline.stages.build import Build, look_at, open_build
 from data_pipeline.stages.clean import unused
 from data_pipeline.stages.verify import check_accounting, check_bytes, check_index, open_index
 from data_pipeline.store.output import open_output
@@ -27,6 +30,9 @@ def verify_sources(config: Path, names: list[str] | None) -> bool:
             sound = False
         else:
             say(f"{name}: sound; {counted(dataset.kept, 'document')}, {counted(dataset.tokens, 'token')}")
+    for fault in [] if names else check_blend(settings):
+        complain(f"blend: {fault}. `data-pipeline run` publishes it anew.")
+        sound = False
     return sound
 
 
@@ -38,15 +44,24 @@ def verify_prefix(prefix: str) -> bool:
     return True
 
 
-def clean_sources(config: Path, names: list[str] | None, *, dry_run: bool, scores: bool) -> None:
-    settings = load_settings(config)
+def clean_sources(config: Path, names: list[str] | None, *, dry_run: bool, scores: bool) -> bool:
+    settings, done = load_settings(config), True
     for name in chosen_sources(settings, names):
-        with open_build(settings, name) as build:
-            found = unused(build, scores=scores)
-            for kind, places in found.items():
-                size = sum(sum(place.files().values()) for place in places)
-                for place in () if dry_run else places:
-                    place.remove()
-                say(f"{name}: {'would remove' if dry_run else 'removed'} {kind}: {len(places):,}, {byte_size(size)}")
-            if not found:
-                say(f"{name}: nothing to remove")
+        try:
+            with nullcontext(look_at(settings, name)) if dry_run else open_build(settings, name) as build:
+                _clean(build, dry_run=dry_run, scores=scores)
+        except UserError as error:
+            complain(f"{name}: {error}")
+            done = False
+    return done
+
+
+def _clean(build: Build, *, dry_run: bool, scores: bool) -> None:
+    found = unused(build, scores=scores)
+    for kind, places in found.items():
+        size = sum(sum(place.files().values()) for place in places)
+        for place in () if dry_run else places:
+            place.remove()
+        say(f"{build.name}: {'would remove' if dry_run else 'removed'} {kind}: {len(places):,}, {byte_size(size)}")
+    if not found:
+        say(f"{build.name}: nothing to remove")

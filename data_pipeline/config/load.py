@@ -8,9 +8,11 @@ from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from data_pipeline.config.pipeline import Pipeline, Source
+from data_pipeline.config.section import Blank
 from data_pipeline.errors import UserError
 
 CONFIG_VARIABLE = "DATA_PIPELINE_CONFIG"
@@ -54,10 +56,21 @@ def chosen_sources(settings: Pipeline, names: Iterable[str] | None) -> list[str]
     return chosen
 
 
+class _AsWritten(SafeConstructor):
+    """Leaves each value as text for its setting's own type to read, so that `revision: 1.10` keeps its last digit."""
+
+
+for _tag in ("int", "float", "bool", "timestamp"):
+    _AsWritten.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+_AsWritten.add_constructor("tag:yaml.org,2002:null", lambda _, node: None if node.value else Blank)
+
+
 def _parse(text: bytes | str, origin: str) -> Any:
-    # YAML 1.2: a source called `no` stays a string, and a repeated key is an error instead of a lost source.
+    # With this parser, a repeated key is an error instead of a lost source.
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _AsWritten
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        return yaml.load(text)
     except MarkedYAMLError as error:
         # Only the problem's first words: the rest quotes values, which may be secret.
         problem = str(error.problem).split(" with value")[0]
@@ -70,7 +83,7 @@ def _overridden(section: Any, keys: list[str], value: Any) -> Any:
     """A copy, because YAML anchors let two sources share one mapping."""
     if not keys:
         return value
-    section = {str(key): held for key, held in section.items()} if isinstance(section, dict) else {}
+    section = section if isinstance(section, dict) else {}
     # A source's name may itself hold dots.
     size = next((n for n in range(len(keys), 1, -1) if ".".join(keys[:n]) in section), 1)
     key = ".".join(keys[:size])

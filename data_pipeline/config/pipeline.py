@@ -4,6 +4,7 @@ Every setting goes into the fingerprint of the results that depend on it. Only `
 source's `max_unreadable` change no result.
 """
 
+import os
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -74,6 +75,11 @@ class Source(Reading):
     sampling: Sampling = Sampling()
     """Overrides of the top-level `sampling`, key by key."""
 
+    def stated(self) -> dict[str, Any]:
+        """The settings for reading that differ from their defaults, without any local path."""
+        stated = self.model_dump(mode="json", include=set(Reading.model_fields) - {"path"}, exclude_defaults=True)
+        return {key: value for key, value in stated.items() if not (key == "dataset" and os.path.isabs(value))}
+
     def reading_options(self) -> dict[str, Any]:
         """The settings that decide what one file's bytes are read as."""
         # A hub dataset's listing is stored, so what it leaves out counts too.
@@ -123,7 +129,7 @@ class Pipeline(Section):
             try:
                 self.sampling_for(name)
             except ValueError:
-                raise ValueError(f"sources.{name}.sampling puts a min above the max that it inherits") from None
+                raise ValueError(f"the sampling rules of '{name}' have a min above their max") from None
         return self
 
     def sampling_for(self, source: str) -> Sampling:

@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import PositiveInt, field_validator, model_validator
 
-from data_pipeline.config.section import Location, Section
+from data_pipeline.config.section import Count, Location, Section
 
 Format = Literal["jsonl", "json", "csv", "tsv", "parquet", "arrow", "text", "wet"]
 
@@ -41,7 +41,7 @@ class Reading(Section):
     """The field that holds the text; `a.b` reaches into a nested one."""
     id_field: str = "id"
     """The field that holds the record's id, where it has one."""
-    limit: PositiveInt | None = None
+    limit: Count | None = None
     """Read only this many records, for a trial run."""
 
     @field_validator("exclude", mode="before")

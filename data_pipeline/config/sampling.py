@@ -1,31 +1,16 @@
 """The rules that decide which documents are kept."""
 
-import re
-from decimal import Decimal
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
-from data_pipeline.config.section import Section
+from data_pipeline.config.section import Count, CountOrZero, Section
 
-
-def _parse_count(given: Any) -> Any:
-    if isinstance(given, bool):
-        raise ValueError("expected a count such as 10B, 500M or 1_000_000")
-    if not isinstance(given, str):
-        return given
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMBT]?)", given.strip().replace("_", "").upper())
-    if not match:
-        raise ValueError(f"expected a count such as 10B, 500M or 1_000_000, not '{given}'")
-    return Decimal(match[1]) * 1000 ** ["", "K", "M", "B", "T"].index(match[2])
-
-
-Count = Annotated[PositiveInt, BeforeValidator(_parse_count)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class LengthBounds(Section):
-    min: NonNegativeInt | None = None
+    min: CountOrZero | None = None
     """Fewest training tokens, BOS and EOD included; inclusive."""
     max: Count | None = None
     """Most training tokens; inclusive."""
@@ -45,7 +30,8 @@ class PerplexityBounds(Section):
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
-        if self.min is not None and self.max is not None and self.min >= self.max:
+        # A source's override may leave `min` to the top level; it is checked again once merged.
+        if "min" in self.model_fields_set and self.min is not None and self.max is not None and self.min >= self.max:
             raise ValueError(f"min ({self.min}) is not below max ({self.max})")
         return self
 

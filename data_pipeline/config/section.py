@@ -2,34 +2,48 @@
 
 import difflib
 import re
+from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    model_validator,
+)
+
+
+class Blank:
+    """The value of a key with nothing after it, which leaves the setting at its default."""
 
 
 class Section(BaseModel):
     """Frozen settings that refuse unknown keys and suggest the nearest known one."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True, allow_inf_nan=False
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        for key in given if isinstance(given, dict) else ():
+        if not isinstance(given, dict):
+            return given
+        for key in given:
             if key not in cls.model_fields:
                 nearest = difflib.get_close_matches(str(key), cls.model_fields, n=1)
                 hint = f"did you mean '{nearest[0]}'?" if nearest else f"known here: {', '.join(cls.model_fields)}"
                 raise ValueError(f"unknown setting '{key}'; {hint}")
-        return given
+        return {key: value for key, value in given.items() if value is not Blank}
 
 
 def refuse_credentials(location: str) -> str:
     """Settings are copied into manifests, reports and run history, so no URL among them may hold a secret."""
     for url in re.findall(r"[\w+]+://.*?(?=::|$)", location):
         # Not by parsing: a secret key may hold a slash. A colon and digits are a port.
-        if re.search(r"://[^/:]*:(?!\d+/).*@|^https?://([^/]*@|.*\?)", url):
+        if re.search(r"://[^/:]*:(?!\d+/).*@|\?[\w-]+=|^https?://([^/]*@|.*\?)", url):
             raise ValueError(
                 "a URL may not hold credentials or a query; give them in the environment (AWS_ACCESS_KEY_ID, "
                 "AWS_SECRET_ACCESS_KEY, AWS_ENDPOINT_URL) or in fsspec's configuration"
@@ -38,3 +52,16 @@ def refuse_credentials(location: str) -> str:
 
 
 Location = Annotated[str, Field(min_length=1), AfterValidator(refuse_credentials)]
+
+
+def _parse_count(given: Any) -> Any:
+    if not isinstance(given, str):
+        return given
+    match = re.fullmatch(r"(\d+(?:\.\d+)?(?:E\d\d?)?) ?([KMBT]?)", given.strip().replace("_", "").upper())
+    if not match:
+        raise ValueError(f"expected a count such as 10B, 500M or 1_000_000, not '{given}'")
+    return Decimal(match[1]) * 1000 ** ["", "K", "M", "B", "T"].index(match[2])
+
+
+Count = Annotated[PositiveInt, BeforeValidator(_parse_count)]
+CountOrZero = Annotated[NonNegativeInt, BeforeValidator(_parse_count)]

@@ -31,6 +31,8 @@ class Dataset(Struct, frozen=True):
     """What the scores were computed in."""
     settings: dict[str, Any]
     files: dict[str, StoredFile]
+    reading: dict[str, Any] = {}
+    """Only in `current.json`, since other settings may read the same records: `limit`, `text_field` and the like."""
 
     @property
     def folder(self) -> str:

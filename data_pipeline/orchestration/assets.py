@@ -15,6 +15,7 @@ from data_pipeline.stages.blend import Waiting, publish_blend
 from data_pipeline.stages.report import write_report
 from data_pipeline.stages.verify import check_accounting, check_index
 
+BLEND_ASSET = dg.AssetKey("training_blend")
 CHECKS = {"accounting": check_accounting, "index": check_index}
 
 
@@ -57,6 +58,8 @@ def pipeline_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDef
         with pipeline.source(context) as build:
             dataset = chain.index(build)
             faults = {name: check(build.root, dataset) for name, check in CHECKS.items()}
+            if any(faults.values()):
+                chain.withdraw(build, dataset)
             return metadata.of_dataset(build, dataset, write_report(build.settings), faults)
 
     @dg.asset(deps=[indexed_dataset], group_name="pretraining", output_required=False)

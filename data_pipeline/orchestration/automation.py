@@ -11,6 +11,7 @@ from data_pipeline.config.load import load_settings
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.formats.published import Blend
+from data_pipeline.orchestration.assets import BLEND_ASSET
 from data_pipeline.orchestration.killed_runs import end_killed_runs
 from data_pipeline.stages.blend import is_published, wanted_blend
 from data_pipeline.stages.build import Build, look_at
@@ -54,9 +55,10 @@ def change_sensor(config: Path, job: str, partitions: list[str]) -> dg.SensorDef
                 cursor["handled"][name] = state
             except UserError as error:
                 notes.append(f"{name}: {error}")
-        weights = fingerprint(settings.output, {name: source.weight for name, source in settings.sources.items()})
-        if not notes and cursor.get("weights") != weights:
-            cursor["weights"] = weights
+        # A source can become up to date without a run, when the change that made it stale is undone.
+        mix = fingerprint([cursor["handled"].get(name) for name in settings.sources], list(settings.sources))
+        if not notes and cursor.get("blend") != mix:
+            cursor["blend"] = mix
             requests = requests or _blend_request(settings)
         skip = None if requests else "; ".join(notes) or "Nothing has changed."
         return dg.SensorResult(requests, skip_reason=skip, cursor=json.dumps(cursor))
@@ -115,10 +117,9 @@ def _request(name: str, reasons: list[str]) -> dg.RunRequest:
 
 
 def _blend_request(settings: Pipeline) -> list[dg.RunRequest]:
-    """A run of any source that is up to date does nothing but publish the blend."""
     blend = wanted_blend(settings)
     stale = isinstance(blend, Blend) and not is_published(settings, blend)
-    return [_request(next(iter(settings.sources)), ["the blend changed"])] if stale else []
+    return [dg.RunRequest(asset_selection=[BLEND_ASSET], tags={"why": "the blend changed"})] if stale else []
 
 
 def _reload(context: dg.SensorEvaluationContext) -> str:

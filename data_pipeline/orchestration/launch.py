@@ -5,7 +5,9 @@ from pathlib import Path
 
 import dagster as dg
 
+from data_pipeline.orchestration.assets import BLEND_ASSET
 from data_pipeline.orchestration.project import JOB, build_definitions
+from data_pipeline.stages.blend import BLEND
 
 # The command line prints the stages' own log instead.
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -20,20 +22,24 @@ class Launcher:
             "resources": {"pipeline": {"config": {"config_file": str(config), "overrides": list(overrides)}}}
         }
 
-    def run(self, source: str) -> str | None:
-        """Builds a source, then the blend if it can be. Returns why that failed, if it did."""
+    def run(self, source: str | None) -> dict[str, str]:
+        """Builds a source and then the blend, or with None the blend alone. Returns what failed, and why."""
         result = self._job.execute_in_process(
-            self._config, instance=self._instance, partition_key=source, raise_on_error=False
+            self._config,
+            instance=self._instance,
+            partition_key=source,
+            asset_selection=None if source else [BLEND_ASSET],
+            raise_on_error=False,
         )
         if result.success:
-            return None
+            return {}
         if failed := [check for check in result.get_asset_check_evaluations() if not check.passed]:
-            return f"{failed[0].description}. See `data-pipeline verify`."
+            return {str(source): f"{failed[0].description}. The next run rebuilds the dataset."}
         for event in result.get_step_failure_events():
             failure = event.step_failure_data
-            if failure.user_failure_data:
-                return failure.user_failure_data.description
             if failure.error and "Interrupt" in str(failure.error.cls_name):
-                raise KeyboardInterrupt
-            return failure.error_display_string
+                break
+            stated = failure.user_failure_data and failure.user_failure_data.description
+            name = BLEND if event.step_key == BLEND_ASSET.path[0] else str(source)
+            return {name: str(stated or failure.error_display_string)}
         raise KeyboardInterrupt

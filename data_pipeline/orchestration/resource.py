@@ -18,7 +18,7 @@ from data_pipeline.stages.build import Build, open_build
 class PipelineResource(dg.ConfigurableResource):
     """The settings of `pipeline.yaml`, read when a run starts."""
 
-    config_file: str = Field(description="The configuration file.")
+    config_file: str | None = Field(default=None, description="Default: $DATA_PIPELINE_CONFIG, else ./pipeline.yaml.")
     overrides: list[str] = Field(
         default=[], description="Settings for this run alone, as KEY=VALUE, such as sampling.seed=7."
     )

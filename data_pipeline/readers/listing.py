@@ -45,6 +45,7 @@ def list_source(source: Reading, *, output: str | None = None) -> Listing:
         files, skipped = _sort_out(source, found, found.files)
     elif found and saved_datasets.is_saved_dataset(found):
         files, skipped = _sort_out(source, found, saved_datasets.saved_shards(source, origin, found))
+        skipped = {name: why for name, why in skipped.items() if why != names.DESCRIBES}  # They are expected here.
     elif found and remote.is_url(origin):
         raise UserError(f"{origin} is not a `save_to_disk` folder; for files at a URL, use `path`")
     else:

@@ -38,6 +38,7 @@ _DESCRIPTION = re.compile(
     r"|dataset_(info|infos|dict)\.json|state\.json",
     re.IGNORECASE,
 )
+DESCRIBES = "describes the data; to read it, give it as the `path`"
 _DATASETS_CACHE = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 
 
@@ -71,7 +72,7 @@ def why_not_data(name: str, others: Container[str]) -> str | None:
     if base.lower().endswith(("~", ".bak", ".orig")):
         return "a backup copy"
     if _DESCRIPTION.fullmatch(base):
-        return "describes the data; to read it, give it as the `path`"
+        return DESCRIBES
     if "_delta_log/" in name:
         return "the log of a Delta table, which is not applied; vacuum the table, or its old versions are read too"
     if _DATASETS_CACHE.fullmatch(base):

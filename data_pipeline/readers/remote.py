@@ -1,7 +1,6 @@
 """Finding files behind an fsspec URL. Every answer comes from the store, never from a listing cache."""
 
 import re
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -15,7 +14,6 @@ from data_pipeline.readers.found import Entry, Found
 
 _CONTENT_KEYS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "sha", "CRC")
 _TIME_KEYS = ("LastModified", "Last-Modified", "last_modified", "mtime", "updated", "modify", "created")
-_UNVERSIONED = "unversioned"
 
 
 def is_url(location: str) -> bool:
@@ -72,10 +70,7 @@ def has_stamp(url: str, location: str, stamp: str) -> bool:
         store = connect(url)[0]
         store.invalidate_cache()
         info = _file_info(store, location)
-    if info is None:
-        return False
-    # Without a version, only the size can be compared.
-    return _entry(location, info).stamp.partition(_UNVERSIONED)[0] == stamp.partition(_UNVERSIONED)[0]
+    return info is not None and _entry(location, info).stamp == stamp
 
 
 @contextmanager
@@ -128,5 +123,9 @@ def _entry(location: str, info: dict[str, Any]) -> Entry:
     version = next((info[key] for key in _CONTENT_KEYS + _TIME_KEYS if info.get(key)), None)
     if isinstance(version, datetime):  # Some backends give a number in a listing and a date for one file.
         version = version.timestamp()
-    # A store that tells nothing about versions may hold new bytes at any time.
-    return Entry(location, size, f"{size}-{version or _UNVERSIONED + uuid.uuid4().hex}")
+    if not version:
+        raise UserError(
+            f"{location} comes with neither an ETag nor a modification time, so a change to it would go unnoticed. "
+            "Download it, and give the local path."
+        )
+    return Entry(location, size, f"{size}-{version}")

@@ -46,9 +46,8 @@ def draw_distributions(
 def _histogram(title: str, column: str, values: np.ndarray, reasons: np.ndarray, cuts: list[Cut]) -> bytes:
     axes = new_axes(title)
     low, high = _range(values, column, cuts)
-    edges = np.geomspace(low, high, min(BINS, max(12, len(values) // 5)) + 1)
-    if column == "tokens":
-        edges = np.unique(np.append(np.floor(edges), np.ceil(high) + 1)) - 0.5
+    cuts = [cut for cut in cuts if cut.column == column and low <= cut.value <= high]
+    edges = _edges(low, high, min(BINS, max(12, len(values) // 5)), cuts, whole=column == "tokens")
     bottom = np.zeros(len(edges) - 1)
     for reason, colour in COLOURS.items():
         if len(group := values[reasons == reason]):
@@ -60,8 +59,17 @@ def _histogram(title: str, column: str, values: np.ndarray, reasons: np.ndarray,
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
     _log_axis(axes.xaxis, column, low, high, clipped=values.min() < low or values.max() > high)
-    _mark(axes, [cut for cut in cuts if cut.column == column and low <= cut.value <= high], vertical=True)
+    _mark(axes, cuts, vertical=True)
     return png_of(axes)
+
+
+def _edges(low: float, high: float, bins: int, cuts: list[Cut], *, whole: bool) -> np.ndarray:
+    """Nearly equal bins on a log scale, of which none straddles a cut. Whole numbers fall inside their bins."""
+    nudge = 0.5 if whole else 1e-9
+    stops = np.unique([low, high, *(cut.value + (nudge if cut.drops_above else -nudge) for cut in cuts)])
+    counts = np.maximum(1, np.round(bins * np.diff(np.log(stops)) / np.log(high / low))).astype(int)
+    edges = np.concatenate([np.geomspace(a, b, n + 1) for a, b, n in zip(stops, stops[1:], counts, strict=False)])
+    return np.unique(np.floor(edges) + 0.5 if whole else edges)
 
 
 def _scatter(source: str, tokens: np.ndarray, perplexity: np.ndarray, reasons: np.ndarray, cuts: list[Cut]) -> bytes:
@@ -86,8 +94,10 @@ def _scatter(source: str, tokens: np.ndarray, perplexity: np.ndarray, reasons: n
 def _range(values: np.ndarray, column: str, cuts: list[Cut]) -> tuple[float, float]:
     """All the values and the cuts among them, unless a few lie so far out that they would squeeze the rest."""
     least, low, high, most = np.quantile(values, [0, 0.005, 0.995, 1], method="nearest").tolist()
-    among = [cut.value for cut in cuts if cut.column == column and least / 1.5 <= cut.value <= most * 1.5]
-    return min([max(least, low / 10), *among]) / 1.15, max([min(most, high * 10), *among]) * 1.15
+    among = [cut.value for cut in cuts if cut.column == column and least / 1.2 <= cut.value <= most * 1.2]
+    low, high = min([max(least, low / 10), *among]), max([min(most, high * 10), *among])
+    margin = max(1.1, (high / low) ** 0.06)  # Room for a cut's label.
+    return low / margin, high * margin
 
 
 def _log_axis(axis: Axis, column: str, low: float, high: float, *, clipped: bool) -> None:
@@ -106,7 +116,7 @@ def _mark(axes: Axes, cuts: list[Cut], *, vertical: bool) -> None:
         away = 3 if cut.drops_above else -3
         axes.annotate(
             f"{cut.setting}: {cut.value:,.0f}" if cut.column == "tokens" else f"{cut.setting}: {cut.value:.4g}",
-            (cut.value, 0.99) if vertical else (0.99, cut.value),
+            (cut.value, 0.99) if vertical else (0.92, cut.value),
             xycoords=("data", "axes fraction") if vertical else ("axes fraction", "data"),
             xytext=(away, 0) if vertical else (0, away),
             textcoords="offset points",

@@ -17,13 +17,11 @@ from data_pipeline.selection.summary import Selection
 class SourcePage:
     dataset: Dataset
     selection: Selection
-    reading: dict[str, Any]
     skipped: dict[str, str]
 
     @property
     def settings(self) -> list[tuple[str, str]]:
-        given = {key: value for key, value in self.reading.items() if value is not None}
-        return list(_flattened(given | self.dataset.settings))
+        return list(_flattened(self.dataset.reading | self.dataset.settings))
 
 
 def data_uri(png: bytes) -> str:

@@ -6,7 +6,7 @@ batch, and no sum is split between cores, so losses are the same, bit for bit, f
 
 import itertools
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
@@ -83,7 +83,7 @@ class Scorer:
         self._callers_threads = torch.get_num_threads()
         self._pool = ThreadPoolExecutor(self._threads, "scoring", self._start_thread)
 
-    def score(self, windows: Iterable[Window]) -> Iterator[np.ndarray]:
+    def score(self, windows: Iterable[Window]) -> Generator[np.ndarray, None, None]:
         """The summed loss of each window, in nats and in order, as one float64 array per batch.
 
         Windows are read a few batches ahead. Scoring what remains after any yield gives the same batches again.

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+PLOTS = ("perplexity.png", "length.png", "length_perplexity.png")
+
 
 class Cut(Struct, frozen=True):
     reason: str

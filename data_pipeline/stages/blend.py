@@ -65,6 +65,20 @@ def is_published(settings: Pipeline, blend: Blend) -> bool:
     )
 
 
+def check_blend(settings: Pipeline) -> list[str]:
+    """Whether `data_args.txt`, if there is one, leads a trainer to the current datasets. Needs no raw file."""
+    root = open_output(settings.output)
+    if (content := (root / DATA_ARGS).read()) is None:
+        return []
+    blend = load_manifest(root / BLEND_MANIFEST, Blend)
+    if not blend or content != _data_args(root, blend):
+        return [f"{root / DATA_ARGS} was altered, or written before the folder was moved"]
+    blended = {part.source: part.prefix for part in blend.sources}
+    current = {name: dataset.prefix for name in settings.sources if (dataset := look_at(settings, name).published())}
+    others = [name for name in blended | current if blended.get(name) != current.get(name)]
+    return [f"{root / DATA_ARGS} does not name the current dataset of {', '.join(others)}"] if others else []
+
+
 def publish_blend(settings: Pipeline) -> Blend | Waiting:
     with claim(settings.output, BLEND, wait=True) as root:
         blend = wanted_blend(settings)

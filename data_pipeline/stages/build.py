@@ -1,9 +1,9 @@
 """One source's settings and its part of the output folder, as every stage sees them.
 
 <source>/current.json                 the published dataset
+<source>/files.json                   the raw files as last read, and their shards
 <source>/datasets/<fingerprint>/      each published version
 <source>/plots/                       the latest selection's plots
-<source>/work/files.json              the raw files as last read, and their shards
 <source>/work/text/                   a Parquet file for each shard
 <source>/work/tokens/<encoding>/      the same, for each tokenizer
 <source>/work/scores/<scorer>/        every window's loss, by the hash of its document
@@ -79,7 +79,7 @@ class Build:
         return load_manifest(self.home / "current.json", Dataset)
 
     def last_read(self) -> Files | None:
-        return load_manifest(self.work / "files.json", Files)
+        return load_manifest(self.home / "files.json", Files)
 
     @cached_property
     def listing(self) -> Listing:
@@ -103,6 +103,11 @@ class Build:
     def raw_state(self) -> str:
         """The same for the whole source."""
         return fingerprint([self.file_key(file, self.source.limit) for file in self.listing.files])
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """What a published dataset records of how its source was read."""
+        return self.source.stated() | ({"commit": self.listing.files[0].stamp} if self.listing.pinned else {})
 
     @cached_property
     def tokenizer(self) -> Pretrained:
@@ -129,7 +134,7 @@ class Build:
         # Which documents are scored depends on the rules that need no score; how far, if adaptive, on all of them.
         wanted = sampling if scoring and scoring["adaptive"] else [sampling["drop_duplicates"], sampling["length"]]
         scores = fingerprint(VERSIONS["score"], tokens, scoring, scoring and wanted)
-        selection = fingerprint(VERSIONS["sample"], scores, sampling)
+        selection = fingerprint(VERSIONS["sample"], scores, sampling, self.name)  # The plots bear the name.
         return Fingerprints(tokens, scores, selection, fingerprint(VERSIONS["index"], selection))
 
     @contextmanager

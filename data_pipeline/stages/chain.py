@@ -9,10 +9,12 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from data_pipeline.errors import DamagedFile, UserError
 from data_pipeline.formats.published import Dataset
 from data_pipeline.progress import counted
-from data_pipeline.selection.summary import Selection
+from data_pipeline.selection.summary import PLOTS, Selection
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.index import write_dataset
 from data_pipeline.stages.ingest import read_files, survey
@@ -24,6 +26,7 @@ from data_pipeline.stages.score import compute_scores
 from data_pipeline.stages.status import encoded_name, is_whole, notices
 from data_pipeline.stages.tokenize import documents_of, encode
 from data_pipeline.stages.tokenizers import StoredTokenizer, framing, model_tokenizer, training_tokenizer
+from data_pipeline.stages.verify import check_accounting, check_bytes
 from data_pipeline.store.manifests import Manifest, encode_manifest, load_manifest, save_manifest
 
 log = logging.getLogger(__name__)
@@ -74,7 +77,7 @@ def score(build: Build) -> Scores | None:
 @_stage
 def sample(build: Build) -> Selection:
     selection = _selection(build)
-    for stale in set((build.home / "plots").names()) - set(selection.plots):
+    for stale in set(PLOTS) - set(selection.plots):
         (build.home / "plots" / stale).remove()
     for name, png in selection.plots.items():
         (build.home / "plots" / name).update(png)
@@ -86,15 +89,25 @@ def index(build: Build) -> Dataset:
     files, corpus = _corpus(build)
     name = build.fingerprints(corpus.fingerprint).dataset
     manifest = build.home / "datasets" / name / "dataset.json"
-    dataset = load_manifest(manifest, Dataset)
+    dataset, current = load_manifest(manifest, Dataset), build.published()
     tokenizer = training_tokenizer(build)
-    if not (dataset and dataset.source == build.name and is_whole(build.root, dataset)):
+    # An older version may have lain unchecked for long.
+    is_older = not current or current.fingerprint != name
+    if not dataset or not is_whole(build.root, dataset) or (is_older and check_bytes(build.root, dataset)):
         selection, encoded = _selection(build), _encoded(build, tokenizer)
         documents = documents_of(build, corpus, encoded)
         dataset = write_dataset(build, files, corpus, documents, encoded, _scores(build), selection, name)
+        if faults := check_accounting(build.root, dataset):
+            raise UserError(f"The dataset was not published: {faults[0]}")
         save_manifest(manifest, dataset, durable=True)
+    dataset = replace(dataset, reading=build.reading)
     (build.home / "current.json").update(encode_manifest(dataset))
     return dataset
+
+
+def withdraw(build: Build, dataset: Dataset) -> None:
+    """Marks a published dataset that failed a check, so that no new blend takes it and the next run rebuilds it."""
+    (build.root / dataset.folder / "dataset.json").remove()
 
 
 def _check_models(build: Build) -> None:
@@ -102,7 +115,7 @@ def _check_models(build: Build) -> None:
     framing(build)
     if build.model:
         windowing_of(build)
-        start_token(build, model_tokenizer(build).spec)
+        start_token(model_tokenizer(build).spec)
 
 
 def _once(build: Build, name: str, kind: type[Manifest], compute: Callable[[str], Manifest]) -> Manifest:

@@ -3,8 +3,9 @@
 from data_pipeline.errors import UserError
 from data_pipeline.stages.blend import DATA_ARGS
 from data_pipeline.stages.build import Build
+from data_pipeline.stages.reference_model import scores_folder
 from data_pipeline.stages.results import Encoded, Files
-from data_pipeline.stages.status import encoded_name, scorer_key, why_stale
+from data_pipeline.stages.status import changed_settings, encoded_name, why_stale
 from data_pipeline.stages.tokenizers import model_tokenizer, training_tokenizer
 from data_pipeline.store.fingerprint import is_fingerprint
 from data_pipeline.store.manifests import load_manifest
@@ -18,16 +19,26 @@ def unused(build: Build, *, scores: bool = False) -> dict[str, list[Place]]:
         if (build.home / "datasets").names():
             raise UserError(f"{build.home / 'current.json'} is missing or damaged. Run the pipeline before cleaning.")
         return {}
+    if changed := changed_settings(build, dataset):
+        raise UserError(f"What is published is not what the settings ask for ({changed[0]}). Run before cleaning.")
     # The blend may still name an older version.
     blend = ((build.root / DATA_ARGS).read() or b"").decode(errors="replace")
     versions = _others(build.home / "datasets", {dataset.fingerprint})
     found = {"old datasets": [version for version in versions if f"/datasets/{version.name}/" not in blend]}
-    # While a source is out of date, unreferenced files may be the work of a run that is yet to be resumed.
-    if last and not why_stale(build):
+    if last and _is_up_to_date(build):
         found["intermediate files"] = _intermediate(build, last)
         if scores:
-            found["other scores"] = _others(build.work / "scores", {scorer_key(build)} if build.model else set())
+            used = {scores_folder(build, model_tokenizer(build).spec).name} if build.model else set()
+            found["other scores"] = _others(build.work / "scores", used)
     return {kind: places for kind, places in found.items() if places}
+
+
+def _is_up_to_date(build: Build) -> bool:
+    """If not, files that nothing refers to may be the work of a run that is yet to be resumed."""
+    try:
+        return not why_stale(build)
+    except UserError:  # The raw files are gone.
+        return False
 
 
 def _intermediate(build: Build, files: Files) -> list[Place]:

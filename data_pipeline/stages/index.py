@@ -160,10 +160,10 @@ def _documents(
     reasons: np.ndarray,
     positions: np.ndarray,
 ) -> Iterator[pa.Table]:
-    (first,) = read_arrays(marks_of(build, corpus), "first")
+    (first,) = read_arrays(marks_of(build, corpus.fingerprint), "first")
     scored = read_table(scores_of(build, scores.fingerprint), SCORES.names) if scores else None
     labels, start = pa.array(LABELS, pa.string()), 0
-    for records in read_groups(records_of(build, corpus)):
+    for records in read_groups(records_of(build, corpus.fingerprint)):
         rows = slice(start, start := start + len(records))
         columns = {name: records[name] for name in ("file", "row", "line", "id", "bytes", "problem")}
         for field in SCORES:

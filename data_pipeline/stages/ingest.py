@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -42,14 +43,14 @@ PROBLEMS_SHOWN = 5
 EXPANSION = 3
 
 
-def records_of(build: Build, corpus: Corpus | str) -> Place:
+def records_of(build: Build, corpus: str) -> Place:
     """A row of `RECORDS` for each record."""
-    return build.result(f"{corpus if isinstance(corpus, str) else corpus.fingerprint}.records.parquet")
+    return build.result(f"{corpus}.records.parquet")
 
 
-def marks_of(build: Build, corpus: Corpus | str) -> Place:
+def marks_of(build: Build, corpus: str) -> Place:
     """For each record: its `fault`, duplicates included; the `first` record with its text; its random `key`."""
-    return build.result(f"{corpus if isinstance(corpus, str) else corpus.fingerprint}.marks.parquet")
+    return build.result(f"{corpus}.marks.parquet")
 
 
 def read_files(build: Build) -> Files:
@@ -64,8 +65,8 @@ def read_files(build: Build) -> Files:
     corpus = fingerprint([(file.name, [(shard.id, shard.lines) for shard in file.shards]) for file in files])
     listing = build.listing
     pinned = listing if listing.pinned else None
-    result = Files(build.raw_state, build.options, build.source.limit, corpus, files, listing.skipped, pinned)
-    save_manifest(build.work / "files.json", result)
+    result = Files(build.raw_state, build.options, corpus, files, listing.skipped, pinned)
+    save_manifest(build.home / "files.json", result)
     (build.work / "receipts").remove()
     return result
 
@@ -165,15 +166,18 @@ def _records(build: Build, shards: list[PlacedShard], problems: list[str]) -> It
 
 
 def _check_text_field(build: Build, shards: list[PlacedShard], faults: np.ndarray) -> None:
-    """A few records may lack the text field, but a file in which none has it holds its text under another name."""
-    lacking = {placed.file: placed for placed in shards if (faults[placed.records] == Reason.NO_TEXT_FIELD).any()}
-    for placed in shards:
-        if placed.file in lacking and np.isin(faults[placed.records], (Reason.KEPT, Reason.EMPTY)).any():
-            del lacking[placed.file]
-    for file, placed in lacking.items():
+    """Some records may lack the text field, but a file in which most do holds its text under another name."""
+    for file, group in groupby(shards, lambda placed: placed.file):
+        own = list(group)
+        found = faults[own[0].records.start : own[-1].records.stop]
+        lacking, readable = int((found == Reason.NO_TEXT_FIELD).sum()), int((found != Reason.UNREADABLE).sum())
+        if lacking <= readable * max(0.5, build.source.max_unreadable):
+            continue
+        placed = next(placed for placed in own if (faults[placed.records] == Reason.NO_TEXT_FIELD).any())
         metas = read_table(build.text_of(placed.shard.id), ["meta"])["meta"].drop_null()[:100].to_pylist()
-        found = ", ".join(list(dict.fromkeys(key for meta in metas for key in json.loads(meta)))[:30])
+        fields = ", ".join(list(dict.fromkeys(key for meta in metas for key in json.loads(meta)))[:30])
         raise UserError(
-            f"{file} in {build.source.path or build.source.dataset}: no record has the field "
-            f"'{build.source.text_field}'. Fields found: {found or 'none'}. Set sources.{build.name}.text_field."
+            f"{file} in {build.source.path or build.source.dataset}: {lacking:,} of {counted(readable, 'record')} lack "
+            f"the field '{build.source.text_field}'. Fields found: {fields or 'none'}. "
+            f"Set sources.{build.name}.text_field."
         )

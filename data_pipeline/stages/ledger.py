@@ -16,8 +16,8 @@ from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_tables, write_tables
 
 ENTRIES = pa.schema([("hash", HASH), ("window", pa.int32()), ("loss", pa.float64()), ("precision", pa.string())])
-# More saves than this are joined into one file.
-MOST_PARTS = 32
+# Saves are joined this many at a time, and only once, so that one damaged file costs minutes of scoring, not weeks.
+SAVES_PER_FILE = 32
 
 
 class Ledger:
@@ -45,8 +45,10 @@ class Ledger:
         self.precisions.add(precision)
 
     def compact(self) -> None:
-        if len(parts := self._parts()) > MOST_PARTS:
-            joined = self._folder / f"{fingerprint([part.name for part in parts])}.parquet"
+        saves = [part for part in self._parts() if ".joined" not in part.name]
+        for stop in range(SAVES_PER_FILE, len(saves) + 1, SAVES_PER_FILE):
+            parts = saves[stop - SAVES_PER_FILE : stop]
+            joined = self._folder / f"{fingerprint([part.name for part in parts])}.joined.parquet"
             write_tables(joined, ENTRIES, read_tables(parts, ENTRIES.names), durable=True)
             for part in parts:
                 part.remove()

@@ -4,15 +4,18 @@ from dataclasses import dataclass
 
 from data_pipeline.errors import DamagedFile
 from data_pipeline.progress import byte_size, compact, counted, duration
+from data_pipeline.readers.listing import RawFile
+from data_pipeline.readers.names import compression_of
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.rates import last_rate
 from data_pipeline.stages.results import Corpus, Encoded, Files, Scores
-from data_pipeline.stages.status import encoded_name, files_to_read, scorer_key, why_stale
+from data_pipeline.stages.status import encoded_name, files_to_read, why_stale
 from data_pipeline.stages.tokenizers import stored_tokenizer
 from data_pipeline.store.manifests import load_manifest
 
 # For a guess at the tokens of files that were never read.
 BYTES_PER_TOKEN = 4.3
+BYTES_PER_RECORD = 3_000
 COMPRESSION = 2.8
 
 
@@ -52,15 +55,27 @@ def _encoded(build: Build, last: Files | None, *, model: bool) -> Encoded | None
 def _scoring(build: Build, last: Files | None) -> str | None:
     """The count is exact for what is tokenized already, and a guess from sizes for the rest."""
     assert build.settings.scoring
-    missing = _missing_tokens(build, last) if last else 0
-    guessed = _guess(build, last, everything=missing is None)
+    read = {file.name: file for file in (last.files if last else [])}
+    unread = files_to_read(build, last)
+    missing = _missing_tokens(build, last) if last else None
+    shards = [shard for file in read.values() for shard in file.shards]
+    text, rows = sum(shard.text_bytes for shard in shards), sum(shard.rows for shard in shards)
+    new = sum(file.size * (COMPRESSION if _is_compressed(file) else 1) for file in unread)
+    if build.source.limit:
+        new = min(new, build.source.limit * (text / rows if text else BYTES_PER_RECORD))
+    guessed = round((new + (text if missing is None else 0)) / BYTES_PER_TOKEN)
     if not (tokens := (missing or 0) + guessed):
         return None
-    bound = "at most " if build.settings.scoring.adaptive else ""
-    text = f"score {bound}{'about ' if guessed else ''}{compact(tokens)} tokens"
+    # A file that was read before may still hold texts that have scores.
+    at_most = build.settings.scoring.adaptive or any(file.name in read for file in unread)
+    step = f"score {'up to ' * at_most}{'about ' * bool(guessed)}{compact(tokens)} tokens"
     if rate := last_rate(build):
-        return f"{text}: {bound or 'about '}{duration(tokens / rate)} at the {rate:,.0f} tokens/s measured earlier"
-    return f"{text} (no rate has been measured yet for this model and device)"
+        return f"{step}: {duration(tokens / rate)} at the {rate:,.0f} tokens/s measured earlier"
+    return f"{step} (no rate has been measured yet for this model and device)"
+
+
+def _is_compressed(file: RawFile) -> bool:
+    return bool(compression_of(file.name)) or file.format == "parquet"
 
 
 def _missing_tokens(build: Build, last: Files) -> int | None:
@@ -73,27 +88,14 @@ def _missing_tokens(build: Build, last: Files) -> int | None:
         return 0
     corpus = load_manifest(build.result(f"{last.corpus}.json"), Corpus)
     training, model = _encoded(build, last, model=False), _encoded(build, last, model=True)
-    if not (corpus and training and model):
-        return 0 if (build.work / "scores" / scorer_key(build)).names() else None
+    if not (corpus and model):
+        return None
     try:
-        records = wanted_records(build, documents_of(build, corpus, training))
-        ledger = open_ledger(build, corpus, records, lengths_of(build, model)[records], windowing_of(build))
+        lengths = lengths_of(build, model)
+        # Until a new training tokenizer has run, the model's lengths stand in for its own.
+        documents = documents_of(build, corpus, training or model, framed=training is not None)
+        records = wanted_records(build, documents)
+        ledger = open_ledger(build, corpus, records, lengths[records], windowing_of(build))
     except DamagedFile:
         return None
     return int(ledger.tokens[~ledger.stored].sum())
-
-
-def _guess(build: Build, last: Files | None, *, everything: bool) -> int:
-    read = {file.name: file for file in (last.files if last else [])}
-    text = {name: sum(shard.text_bytes for shard in file.shards) for name, file in read.items()}
-    rows = sum(shard.rows for file in read.values() for shard in file.shards)
-    size = sum(text.values()) if everything else 0
-    if limit := build.source.limit:
-        per_record = sum(text.values()) / rows if rows else 3_000
-        most = max(limit - rows, 0) * per_record
-    new = 0.0
-    for file in files_to_read(build, last):
-        packed = file.name.lower().endswith((".gz", ".zst", ".zstd", ".bz2", ".xz", ".parquet"))
-        # Texts that a changed file still holds keep their scores.
-        new += max(file.size * (COMPRESSION if packed else 1) - text.get(file.name, 0), 0)
-    return round((size + (min(new, most) if limit else new)) / BYTES_PER_TOKEN)

@@ -38,8 +38,8 @@ class Pretrained:
 
     @property
     def identity(self) -> str:
-        """Free of local paths, so that a project can be moved."""
-        return f"{Path(self.name).name if os.path.isabs(self.name) else self.name}@{self.version}"
+        """Free of local names, so that a folder can be moved or renamed."""
+        return f"{'local' if os.path.isabs(self.name) else self.name}@{self.version}"
 
     def fetch(self, patterns: list[str]) -> Path:
         """The local folder or file, downloaded if need be."""

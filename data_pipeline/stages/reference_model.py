@@ -16,11 +16,13 @@ from data_pipeline.formats.ragged import Ragged
 from data_pipeline.progress import Meter
 from data_pipeline.scoring.probe import PROBE_TEXT
 from data_pipeline.scoring.windows import Window, Windowing, context_length
-from data_pipeline.stages.build import Build
+from data_pipeline.stages.build import VERSIONS, Build
 from data_pipeline.stages.ledger import Ledger
 from data_pipeline.stages.pretrained import MODEL_FILES, TOKENIZER_FILES
 from data_pipeline.stages.rates import note_rate
 from data_pipeline.stages.results import Encoded, Files
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_table
 from data_pipeline.tokenization.encoder import Encoder
 from data_pipeline.tokenization.spec import TokenizerSpec
@@ -44,7 +46,13 @@ def windowing_of(build: Build) -> Windowing:
     return Windowing(min(scoring.window, context or scoring.window), scoring.overlap)
 
 
-def start_token(build: Build, spec: TokenizerSpec) -> int:
+def scores_folder(build: Build, spec: TokenizerSpec) -> Place:
+    """Named by all that decides a window's loss. `spec` is the model's tokenizer."""
+    scoring = build.recipe["scoring"] | {"adaptive": None, "window": windowing_of(build).size}
+    return build.work / "scores" / fingerprint(VERSIONS["score"], scoring, spec.encoding, start_token(spec))
+
+
+def start_token(spec: TokenizerSpec) -> int:
     start = spec.eod if spec.bos is None else spec.bos
     if start is None:
         raise UserError("scoring.model: its tokenizer has neither a BOS nor an EOS token to start a window with")
@@ -67,7 +75,7 @@ class ReferenceModel(ExitStack):
         super().__init__()
         self._build, self._files, self._encoded, self._spec = build, files, encoded, spec
         self._windowing, self._records, self._ledger = windowing, records, ledger
-        self._start = start_token(build, spec)
+        self._start = start_token(spec)
 
     def losses(self, windows: np.ndarray) -> np.ndarray:
         """`windows` are ascending numbers in the ledger."""

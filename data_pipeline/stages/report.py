@@ -21,8 +21,7 @@ def write_report(settings: Pipeline) -> Place:
             dataset, last = build.published(), build.last_read()
             selection = dataset and load_manifest(root / dataset.folder / "selection.json", Selection)
             if dataset and selection:
-                reading = {"path": build.source.path} | (last.options | {"limit": last.limit} if last else {})
-                pages.append(SourcePage(dataset, selection, reading, last.skipped if last else {}))
+                pages.append(SourcePage(dataset, selection, last.skipped if last else {}))
             else:
                 missing.append(name)
         blend = load_manifest(root / BLEND_MANIFEST, Blend)

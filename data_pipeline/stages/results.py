@@ -41,7 +41,6 @@ class PlacedShard(Struct, frozen=True):
 class Files(Struct, frozen=True):
     raw_state: str
     options: dict[str, Any]
-    limit: int | None
     corpus: str
     """The fingerprint of the files' names and records."""
     files: list[ReadFile]
@@ -81,7 +80,6 @@ class Encoded(Struct, frozen=True):
 
 class Scores(Struct, frozen=True):
     fingerprint: str
-    scorer: str
     documents: int
     estimated: int
     tokens: int

@@ -10,9 +10,8 @@ from data_pipeline.selection.rules import Documents, screen
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.ingest import marks_of, records_of
 from data_pipeline.stages.ledger import Ledger
-from data_pipeline.stages.reference_model import ReferenceModel, windowing_of
+from data_pipeline.stages.reference_model import ReferenceModel, scores_folder, windowing_of
 from data_pipeline.stages.results import Corpus, Encoded, Files, Scores
-from data_pipeline.stages.status import scorer_key
 from data_pipeline.stages.tokenize import lengths_of
 from data_pipeline.stages.tokenizers import model_tokenizer
 from data_pipeline.store.place import Place
@@ -36,8 +35,8 @@ def scores_of(build: Build, name: str) -> Place:
 
 
 def open_ledger(build: Build, corpus: Corpus, records: np.ndarray, lengths: np.ndarray, windowing: Windowing) -> Ledger:
-    hashes = read_table(records_of(build, corpus), ["hash"])["hash"].take(records).combine_chunks()
-    return Ledger(build.work / "scores" / scorer_key(build), hashes, lengths, windowing)
+    hashes = read_table(records_of(build, corpus.fingerprint), ["hash"])["hash"].take(records).combine_chunks()
+    return Ledger(scores_folder(build, model_tokenizer(build).spec), hashes, lengths, windowing)
 
 
 def wanted_records(build: Build, documents: Documents) -> np.ndarray:
@@ -54,7 +53,7 @@ def compute_scores(
     ledger = open_ledger(build, corpus, records, lengths, windowing)
     # Each wanted record's document in the ledger.
     wanted = np.flatnonzero(screen(documents, build.sampling) == Reason.KEPT)
-    members = np.searchsorted(records, read_arrays(marks_of(build, corpus), "first")[0][wanted])
+    members = np.searchsorted(records, read_arrays(marks_of(build, corpus.fingerprint), "first")[0][wanted])
     with ReferenceModel(build, files, encoded, model_tokenizer(build).spec, windowing, records, ledger) as model:
         if build.recipe["scoring"]["adaptive"]:
             windows = Windows(ledger.document, ledger.index, ledger.tokens)
@@ -70,7 +69,7 @@ def compute_scores(
     with np.errstate(all="ignore"):
         mean_loss = found.loss / scored
         perplexity = np.exp(mean_loss)
-        bits = mean_loss * lengths / np.log(2) / read_arrays(records_of(build, corpus), "bytes")[0][records]
+        bits = mean_loss * lengths / np.log(2) / read_arrays(records_of(build, corpus.fingerprint), "bytes")[0][records]
     table = pa.table([perplexity, bits, found.loss, scored, scored < lengths, found.error], schema=SCORES)
     rows = np.full(corpus.records, -1)
     rows[wanted] = members
@@ -78,7 +77,6 @@ def compute_scores(
     finite = perplexity[np.isfinite(perplexity)]
     return Scores(
         fingerprint=name,
-        scorer=scorer_key(build),
         documents=len(records),
         estimated=int((scored < lengths).sum()),
         tokens=int(lengths.sum(dtype=np.int64)),

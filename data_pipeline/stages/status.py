@@ -18,12 +18,6 @@ def encoded_name(corpus: str, encoding: str) -> str:
     return fingerprint(VERSIONS["tokenize"], corpus, encoding)
 
 
-def scorer_key(build: Build) -> str:
-    """All that decides a window's loss."""
-    scoring = build.recipe["scoring"] | {"adaptive": None}
-    return fingerprint(VERSIONS["score"], scoring, build.settings.tokenizer.parse_special_tokens)
-
-
 def is_whole(root: Place, dataset: Dataset) -> bool:
     sizes = {path: stored.size for path, stored in dataset.files.items()}
     manifest = root / dataset.folder / "dataset.json"
@@ -32,28 +26,43 @@ def is_whole(root: Place, dataset: Dataset) -> bool:
 
 def why_stale(build: Build) -> list[str]:
     """Empty if the published dataset is what a run would publish now."""
-    raw_state, recipe = build.raw_state, build.recipe
+    raw_state, _ = build.raw_state, build.recipe  # Either may be a user's error, published or not.
     last, dataset = build.last_read(), build.published()
     if not dataset:
         return ["nothing is published yet"]
-    reasons = list(_changed_settings(dataset.settings, recipe))
+    if dataset.source != build.name:
+        return [f"it was published as '{dataset.source}'"]
+    reasons = changed_settings(build, dataset)
     if not last:
-        reasons.append("its work folder is gone")
+        reasons.append("the record of its files is gone")
     elif last.raw_state != raw_state:
-        reasons += _changed_files(build, last)
+        if last.options == build.options and dataset.reading.get("limit") == build.source.limit:
+            reasons += _changed_files(build, last)
+        reasons = reasons or ["its files were last read with other settings, or changed beyond its limit"]
     elif not reasons and dataset.fingerprint != build.fingerprints(last.corpus).dataset:
         reasons.append("the files as last read are not published")
-    if dataset.source != build.name or not is_whole(build.root, dataset):
-        reasons.append("files of the published dataset are missing or cut")
+    if dataset.dropped.get("unreadable", 0) / dataset.read > build.source.max_unreadable:
+        reasons.append("more of its records are unreadable than max_unreadable allows")
+    if not is_whole(build.root, dataset):
+        reasons.append("files of the published dataset are missing or damaged")
     return reasons
 
 
+def changed_settings(build: Build, dataset: Dataset) -> list[str]:
+    """Needs no raw file."""
+    reading = {key: value for key, value in dataset.reading.items() if key != "commit"}
+    return list(_differences(reading | dataset.settings, build.source.stated() | build.recipe))
+
+
 def notices(build: Build, corpus: Corpus | None = None) -> list[str]:
-    """What was in the source and is not in its dataset, though no rule of the user's says so."""
+    """Where the dataset differs from what the user may expect of the source and the rules."""
     skipped, found = build.listing.skipped, []
     if skipped:
         shown = some([f"{name} ({why})" for name, why in skipped.items()])
         found.append(f"{counted(len(skipped), 'file')} not read: {shown}")
+    stated = {"perplexity", "quantiles", "gaussian"} & set(build.sampling.model_dump(exclude_defaults=True))
+    if stated and not build.settings.scoring:
+        found.append(f"scoring is off, so these sampling rules do not apply: {', '.join(sorted(stated))}")
     if corpus and corpus.problems:
         found.append(f"{counted(corpus.faults['unreadable'], 'unreadable record')} set aside: {some(corpus.problems)}")
     if corpus and (count := corpus.faults.get("no_text_field")):
@@ -76,9 +85,6 @@ def files_to_read(build: Build, last: Files | None) -> list[RawFile]:
 
 
 def _changed_files(build: Build, last: Files) -> list[str]:
-    settings = last.options | {"limit": last.limit}, build.options | {"limit": build.source.limit}
-    if changed := list(_changed_settings(*settings)):
-        return changed
     before, now = {file.name for file in last.files}, {file.name for file in build.listing.files}
     unread = [file.name for file in files_to_read(build, last)]
     groups = {
@@ -86,18 +92,17 @@ def _changed_files(build: Build, last: Files) -> list[str]:
         "changed": [name for name in unread if name in before],
         "removed": sorted(before - now),
     }
-    reasons = [f"{counted(len(names), f'{what} file')} ({some(names)})" for what, names in groups.items() if names]
-    return reasons or ["files beyond its limit changed"]
+    return [f"{counted(len(names), f'{what} file')} ({some(names)})" for what, names in groups.items() if names]
 
 
 def some(names: list[str]) -> str:
     return ", ".join(names[:NAMES_SHOWN]) + (", ..." if len(names) > NAMES_SHOWN else "")
 
 
-def _changed_settings(before: Any, now: Any, key: str = "") -> Iterator[str]:
+def _differences(before: Any, now: Any, key: str = "") -> Iterator[str]:
     if isinstance(before, dict) and isinstance(now, dict):
-        for name in now:
-            yield from _changed_settings(before.get(name), now[name], f"{key}.{name}".lstrip("."))
+        for name in before | now:
+            yield from _differences(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
     elif before != now:
-        shown = ["on" if isinstance(value, dict) else "null" if value is None else value for value in (before, now)]
+        shown = ["on" if isinstance(value, dict) else "unset" if value is None else value for value in (before, now)]
         yield f"{key} changed from {shown[0]} to {shown[1]}"

@@ -54,11 +54,12 @@ def lengths_of(build: Build, encoded: Encoded) -> np.ndarray:
     return read_arrays(build.result(f"{encoded.fingerprint}.parquet"), "length")[0]
 
 
-def documents_of(build: Build, corpus: Corpus, encoded: Encoded) -> Documents:
-    faults, keys = read_arrays(marks_of(build, corpus), "fault", "key")
+def documents_of(build: Build, corpus: Corpus, encoded: Encoded, *, framed: bool = True) -> Documents:
+    """`framed` counts BOS and EOD, for which the training tokenizer has to be loaded."""
+    faults, keys = read_arrays(marks_of(build, corpus.fingerprint), "fault", "key")
     lengths = lengths_of(build, encoded)
     has_text = (lengths > 0) & ((faults == Reason.KEPT) | (faults == Reason.DUPLICATE))
-    return Documents(faults, np.where(has_text, lengths + framing(build).length, 0), keys)
+    return Documents(faults, np.where(has_text, lengths + (framing(build).length if framed else 0), 0), keys)
 
 
 def _encode_missing(build: Build, files: Files, tokenizer: StoredTokenizer, engine: str) -> str:

@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from data_pipeline.errors import UserError
 from data_pipeline.stages.build import VERSIONS, Build
 from data_pipeline.stages.pretrained import MODELS_FOLDER, TOKENIZER_FILES, Pretrained
@@ -72,6 +74,8 @@ def _tokenizer(build: Build, *, model: bool) -> StoredTokenizer:
     spec = describe_tokenizer(
         pretrained.fetch(TOKENIZER_FILES), eod=eod, parse_special_tokens=parse, name=pretrained.name
     )
+    if spec.folder:  # Its vocabulary does not say all that it does.
+        spec = replace(spec, encoding=fingerprint(spec.encoding, pretrained.version))
     if build.root.staging:
         save_manifest(build.root / path, spec, durable=True)
     return StoredTokenizer(spec, path)

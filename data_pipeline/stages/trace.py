@@ -1,5 +1,6 @@
 """Traces a published document or token to its line in the raw files, and a raw record to its fate."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,5 +100,6 @@ def _as_read(build: Build, dataset: Dataset, record: dict[str, Any]) -> dict[str
     for placed in files.shards() if files and files.corpus == dataset.corpus else ():
         row = record["row"] - placed.first_row
         if placed.file == record["file"] and 0 <= row < placed.shard.rows:
-            return read_table(build.text_of(placed.shard.id), ["text", "meta"])[row : row + 1].to_pylist()[0]
+            with suppress(DamagedFile):
+                return read_table(build.text_of(placed.shard.id), ["text", "meta"])[row : row + 1].to_pylist()[0]
     return {}

@@ -71,6 +71,8 @@ def is_intact(place: Place) -> bool:
     try:
         for _ in _checked_groups(pa.BufferReader(content), None):
             pass
+    except MemoryError:  # Arrow's is among its own exceptions, and says nothing about the file.
+        raise
     except _DAMAGE:
         return False
     return True

@@ -1,7 +1,8 @@
 """Encodes a column of text into arrays, with no BOS or EOD.
 
 gigatoken does the work where it accepts the tokenizer and agrees with the reference: on hard cases when it is loaded,
-and on a sample of every column after that.
+and on a sample of every column after that. The two know different versions of Unicode, so each character is also tried
+when first seen, and a document with one that they treat differently goes to the reference.
 """
 
 import itertools
@@ -10,6 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from data_pipeline.formats.ragged import Ragged, offsets_of
 from data_pipeline.tokenization.reference import Reference
@@ -30,6 +32,8 @@ HARD_CASES = (
     "def f(x):\n        return x**2  # camelCaseHTTP snake_case a/b//c\n" + " " * 70 + "end",
     "a" * 300 + "!" * 100 + " " + "ab" * 200,
 )
+# Shows whether a character counts as a letter, a digit, a space or a mark, in which case, and how it is normalized.
+CHARACTER_CASE = "a_'s 1_11 .__.\n_  The_the A_B e_\u0301\u0323 e\u0301_"
 # The reference is some 50 times slower, so it checks one part in this many.
 SAMPLE_ONE_IN = 500
 SAMPLE_DOCUMENTS = 16
@@ -46,6 +50,8 @@ class Encoder:
         self._spec = spec
         self._reference = Reference(spec)
         self._fast: Any = self._load_fast() if allow_fast else None
+        self._tried = np.zeros(0x110000, bool)
+        self._disputed: list[str] = []
 
     @property
     def engine(self) -> str:
@@ -55,12 +61,31 @@ class Encoder:
         """A null gives no ids."""
         texts = texts.fill_null("")
         utf8 = Ragged.from_arrow(texts, np.uint8)
-        if self._fast is None:
-            ids = self._encode_by_reference(texts, utf8)
-        else:
+        ids = self._encode_by_reference(texts, utf8) if self._fast is None else self._encode_checked(texts, utf8)
+        return _without_trailing(ids, self._spec.eod) if self._spec.parse_special_tokens else ids
+
+    def _encode_checked(self, texts: pa.Array | pa.ChunkedArray, utf8: Ragged) -> Ragged:
+        if not (disputed := self._disputed_among(utf8)):
             ids = self._encode_fast(self._fast, texts)
             self._check_sample(utf8, ids)
-        return _without_trailing(ids, self._spec.eod) if self._spec.parse_special_tokens else ids
+            return ids
+        texts = utf8.to_arrow().cast(pa.large_string())
+        aside = pc.match_substring_regex(texts, f"[{disputed}]")
+        usual, unusual = pc.if_else(aside, "", texts), texts.filter(aside)
+        ids = self._encode_checked(usual, Ragged.from_arrow(usual, np.uint8))
+        others = self._encode_by_reference(unusual, Ragged.from_arrow(unusual, np.uint8))
+        return Ragged.from_arrow(pc.replace_with_mask(ids.to_arrow(), aside, others.to_arrow()), self._spec.dtype)
+
+    def _disputed_among(self, utf8: Ragged) -> str:
+        """The characters in these texts on which the engines differ."""
+        beyond_ascii = utf8.values[utf8.values >= 0x80].tobytes().decode()
+        points = np.frombuffer(beyond_ascii.encode("utf-32-le"), "<u4")
+        if new := [chr(point) for point in np.unique(points[~self._tried[points]])]:
+            cases = [CHARACTER_CASE.replace("_", character) for character in new]
+            ids, expected = self._encode_fast(self._fast, pa.array(cases)), self._reference.encode(cases)
+            self._disputed += [character for row, character in enumerate(new) if ids[row].tolist() != expected[row]]
+            self._tried[points] = True
+        return "".join(character for character in self._disputed if character in beyond_ascii)
 
     def _encode_fast(self, fast: Any, texts: pa.Array | pa.ChunkedArray) -> Ragged:
         layout = fast.encode_batch(texts.cast(pa.large_binary()).to_pylist()).layout

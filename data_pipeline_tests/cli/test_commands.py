@@ -1,12 +1,14 @@
 """The commands, each in a process of its own."""
 
 import json
+import shutil
 import subprocess
 import sys
 
 import dagster as dg
 import pytest
 
+from data_pipeline.cli.project import dagster_home
 from data_pipeline.config.load import load_settings
 from data_pipeline.store.output import claim
 from data_pipeline_tests import tiny
@@ -145,6 +147,28 @@ def test_clean_keeps_what_is_used(project):
     assert project.build() == {} and set(project.build("sampling.seed=2")) == {"indexing"}
     project.write("a.jsonl", tiny.texts(8))
     assert "scoring" not in project.build()
+
+
+def test_a_trial_is_marked_and_clean_spares_the_real_dataset(unscored):
+    unscored.write("a.jsonl", tiny.texts(8))
+    unscored.build()
+    assert "web is a trial" in unscored.command("run", "sources.web.limit=3")
+    assert unscored.current()["reading"] == {"limit": 3}
+    assert "limit changed from 3" in unscored.command("clean", status=1)
+    assert len(list(unscored.out.glob("web/datasets/*"))) == 2
+
+    unscored.build()
+    assert "does not name the current dataset of web" in unscored.command("verify", status=1)
+    unscored.command("run")
+    shutil.rmtree(unscored.folder / "raw")
+    assert "removed old datasets: 1" in unscored.command("clean") and "sound" in unscored.command("verify")
+
+
+def test_brackets_in_the_path_leave_telemetry_off(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a[1]").mkdir()
+    with dg.DagsterInstance.from_config(str(dagster_home(tmp_path / "a[1]/pipeline.yaml"))) as instance:
+        assert not instance.telemetry_enabled
 
 
 def test_init_writes_a_project_and_overwrites_nothing(project):

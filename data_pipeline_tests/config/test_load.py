@@ -45,6 +45,17 @@ def test_a_source_overrides_key_by_key(load):
     assert (code.length.min, code.length.max, code.seed, web.length.max) == (5, 90, 3, 10)
 
 
+def test_values_keep_their_spelling_and_blanks_mean_the_default(load):
+    text = (
+        "tokenizer: {name: t, revision: 1.10}\nscoring:\nsampling:\nsources:\n  a: {path: 2024-13-01, text_field: 01}\n"
+    )
+    settings = load(text)
+    assert (settings.tokenizer.revision, settings.sources["a"].text_field) == ("1.10", "01")
+    assert settings.sources["a"].path.endswith("/2024-13-01") and settings.scoring == load().scoring
+    with pytest.raises(UserError, match=r"sources\.b: expected settings"):
+        load(text + "  b:\n")
+
+
 def test_overrides(load):
     text = "tokenizer: {name: t}\nsources:\n  no: &shared {path: a}\n  2024: *shared\n  v1.5: *shared\n"
     settings = load(
@@ -67,6 +78,7 @@ def test_token_budgets(load, given, count):
         ("sampling.sede=1", "sampling: unknown setting 'sede'; did you mean 'seed'"),
         ("sources.web.textfield=x", "sources.web: unknown setting 'textfield'; did you mean 'text_field'"),
         ("sampling.quantiles=[0.9,0.1]", "low below high"),
+        ("sampling.perplexity.max=1.05", "min above their max"),
         ("sampling.quantiles=[0,80]", "less than or equal to 1"),
         ("sampling.token_budget=10GB", "such as 10B"),
         ("scoring.overlap=1023", "leaves no new tokens"),
@@ -102,6 +114,7 @@ def test_broken_files_are_named(load, text, message):
         "output=s3://key:hunter2@bucket/x",
         "output=s3://key:hunter2/x+y@bucket/x",
         "sources.web.path=https://h/a?sig=hunter2",
+        "sources.web.path=az://c/a?sig=hunter2",
     ],
 )
 def test_a_secret_in_a_url_is_refused_and_not_repeated(load, override):

@@ -3,9 +3,11 @@ import json
 
 import dagster as dg
 import pytest
+from ruamel.yaml import YAML
 
 from data_pipeline.orchestration.project import JOB, build_definitions
 from data_pipeline_tests import tiny
+from data_pipeline_tests.test_docs import blocks
 
 MATERIALIZE = ("asset", "materialize", "-m", "data_pipeline.definitions", "--select", "*", "--partition")
 
@@ -14,7 +16,12 @@ def materialize(project, *overrides, only=None):
     config = {"resources": {"pipeline": {"config": {"config_file": str(project.config), "overrides": list(overrides)}}}}
     job = build_definitions(project.config).resolve_job_def(JOB)
     selection = only and [dg.AssetKey(name) for name in only]
-    return job.execute_in_process(config, partition_key="web", asset_selection=selection, raise_on_error=False)
+    return job.execute_in_process(
+        config,
+        partition_key=None if only == ["training_blend"] else "web",
+        asset_selection=selection,
+        raise_on_error=False,
+    )
 
 
 def by_asset(result):
@@ -30,6 +37,14 @@ def test_dagsters_command_line_on_a_fresh_machine(unscored):
     unscored.write("a.jsonl", tiny.texts(5, seed=1), source="code")
     unscored.command(*MATERIALIZE, "code", program="dagster")
     assert len((unscored.out / "blend/data_args.txt").read_text().split()) == 4
+
+
+def test_the_launchpad_needs_only_the_overrides(unscored, monkeypatch):
+    unscored.write("a.jsonl", tiny.texts(5))
+    monkeypatch.chdir(unscored.folder)
+    config = YAML(typ="safe").load(blocks("docs/operation.md", "yaml")[0])
+    build_definitions(unscored.config).resolve_job_def(JOB).execute_in_process(config, partition_key="web")
+    assert unscored.current()["settings"]["sampling"]["seed"] == 7
 
 
 def test_metadata_checks_and_data_versions(project):
@@ -68,7 +83,9 @@ def test_a_failed_check_stops_the_blend(unscored, name, check):
     path.write_bytes(bytes(path.stat().st_size))
     result = materialize(unscored)
     assert [found.check_name for found in result.get_asset_check_evaluations() if not found.passed] == [check]
-    assert not result.success and not (unscored.out / "blend").exists()
+    assert not result.success and materialize(unscored, only=["training_blend"]).success
+    assert not (unscored.out / "blend").exists()
+    assert materialize(unscored).success and (unscored.out / "blend").exists()
 
 
 def test_an_output_in_object_storage(project, s3_bucket):
@@ -84,7 +101,7 @@ def test_an_output_in_object_storage(project, s3_bucket):
 
     project.configure(output=f"{s3_bucket}/out", sampling={"seed": 1})
     assert set(project.build()) == {"indexing"}
-    assert "sound" in project.command("verify") and "a.jsonl, line" in project.command("inspect", "--token", 3)
     project.command("run")
+    assert "sound" in project.command("verify") and "a.jsonl, line" in project.command("inspect", "--token", 3)
     assert "removed old datasets: 1" in project.command("clean")
     assert not any(b"dummy-" in s3.cat_file(path) for path in s3.find(s3_bucket))

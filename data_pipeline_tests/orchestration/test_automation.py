@@ -23,7 +23,7 @@ def tick(unscored):
         context = dg.build_sensor_context(instance=instance, cursor=cursor[0], definitions=definitions)
         result = definitions.resolve_sensor_def("source_changed").evaluate_tick(context)
         cursor[0] = result.cursor
-        return [request.partition_key for request in result.run_requests]
+        return [request.partition_key or "blend" for request in result.run_requests]
 
     with dg.DagsterInstance.ephemeral() as instance:
         yield tick
@@ -60,7 +60,11 @@ def test_the_sensor_waits_for_a_run_under_way(unscored, tick):
 def test_the_sensor_asks_for_a_missing_blend(unscored, tick):
     unscored.write("a.jsonl", tiny.texts(3))
     unscored.build()
-    assert [tick(), tick(), tick()] == [[], ["web"], []]
+    assert [tick(), tick(), tick()] == [[], ["blend"], []]
+    broken = unscored.write("b.jsonl.gz", ["not gzip"])
+    assert [tick(), tick()] == [[], ["web"]]
+    broken.unlink()
+    assert [tick(), tick(), tick()] == [[], ["blend"], []]
 
 
 def test_the_schedule_builds_only_what_is_stale(unscored, monkeypatch):

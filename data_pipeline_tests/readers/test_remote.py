@@ -131,9 +131,9 @@ def test_a_web_server_without_ranges(small_limits):
         (file,) = list_source(source).files
         assert texts(source) == DOCUMENTS and list_source(source).files == [file]
         reply.headers = {}
-        # Nothing says whether the bytes are the same, so they never count as such.
-        (unversioned,) = list_source(source).files
-        assert list_source(source).files != [unversioned] and is_unchanged(source, unversioned)
+        with pytest.raises(UserError, match="neither an ETag nor a modification time"):
+            list_source(source)
+        reply.headers = {"ETag": '"1"'}
         reply.cut_after = len(json_lines(DOCUMENTS[:10]))
         with pytest.raises(UserError, match=r"a\.jsonl: the transfer failed"):
             texts(source)

@@ -30,6 +30,7 @@ def test_any_damaged_intermediate_file_is_rebuilt(project, monkeypatch, damage):
     rules = ["sampling.length.min=2"], ["sampling.seed=1"]
     wanted = [project.build(*rule) and project.published() for rule in rules]
     files = [file for folder in ("web/work", "_models") for file in (before / folder).rglob("*") if file.is_file()]
+    files.append(before / "web/files.json")
     assert len(files) > 15
     for file in files:
         shutil.rmtree(project.out)
@@ -43,7 +44,7 @@ def test_a_cut_dataset_is_stale_and_rebuilt(unscored):
     unscored.build()
     wanted = unscored.published()
     os.truncate(unscored.out / (unscored.current()["prefix"] + ".bin"), 10)
-    assert why_stale(unscored.look()) == ["files of the published dataset are missing or cut"]
+    assert why_stale(unscored.look()) == ["files of the published dataset are missing or damaged"]
     unscored.build()
     assert unscored.published() == wanted
 
@@ -114,3 +115,13 @@ def test_reading_resumes_within_a_file(unscored, monkeypatch):
         unscored.build()
     unscored.build()
     assert (len(calls), unscored.published()) == (5 + 1, wanted)
+
+
+def test_an_older_version_is_checked_before_it_is_current_again(unscored):
+    unscored.write("a.jsonl", tiny.texts(5))
+    unscored.build()
+    wanted, prefix = unscored.published(), unscored.current()["prefix"]
+    unscored.build("sampling.seed=1")
+    flip(unscored.out / f"{prefix}.bin")
+    unscored.build()
+    assert unscored.published() == wanted

@@ -98,10 +98,11 @@ def test_a_changed_model_scores_again(project, tmp_path):
 
 def test_many_saves_are_joined_and_lose_nothing(project, monkeypatch):
     monkeypatch.setattr(reference_model, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(ledger, "MOST_PARTS", 1)
+    monkeypatch.setattr(ledger, "SAVES_PER_FILE", 2)
     project.write("a.jsonl", tiny.texts(80))
     project.build()
-    assert len(list(project.out.glob("web/work/scores/*/*"))) == 1
+    files = [path.name for path in project.out.glob("web/work/scores/*/*")]
+    assert len(files) > 2 and sum(".joined" not in name for name in files) <= 1
     assert "scoring" not in project.build("sampling.length.min=2")
 
 
@@ -179,3 +180,22 @@ def test_adaptive_scores_are_marked_and_completed_when_cuts_move(project):
     work += project.build("scoring.adaptive=true", "sampling.quantiles=[0.2,0.4]")["scoring"]
     work += project.build()["scoring"]
     assert work == (table.tokens - 1).sum() and not project.table().estimated.any()
+
+
+def test_what_changes_no_loss_scores_nothing_again(project, tmp_path):
+    project.write("a.jsonl", tiny.texts(5))
+    project.build("scoring.window=200")
+    (project.out / "web/plots/mine.pdf").touch()
+    shutil.copytree(project.model, tmp_path / "renamed")
+    assert "scoring" not in project.build("scoring.window=300", f"scoring.model={tmp_path / 'renamed'}")
+    shutil.rmtree(project.out / "web/work")
+    assert why_stale(project.look("scoring.window=300")) == [] and (project.out / "web/plots/mine.pdf").exists()
+
+
+def test_plan_counts_the_tokens_to_score(project):
+    project.write("a.jsonl", tiny.texts(6, longest=40))
+    project.build("sampling.length.max=60")
+    planned = plan(project.look()).steps["perplexity_scores"]
+    assert planned.startswith(f"score {project.build()['scoring']} tokens: ")
+    project.write("a.jsonl", tiny.texts(6, seed=1, longest=20))
+    assert plan(project.look()).steps["perplexity_scores"].startswith("score up to about")

@@ -12,6 +12,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.selection.frames import try_rules
 from data_pipeline.stages import index
+from data_pipeline.stages.status import why_stale
 from data_pipeline.tokenization.encoder import Encoder
 from data_pipeline_tests import tiny
 
@@ -137,6 +138,7 @@ def test_one_broken_line_in_a_thousand_is_set_aside_and_two_fail(unscored):
     path.write_bytes(path.read_bytes() + b'{"text": "\xff"}\n')
     unscored.build()
     assert (unscored.current()["kept"], unscored.current()["dropped"]) == (999, {"unreadable": 1})
+    assert "max_unreadable" in why_stale(unscored.look("sources.web.max_unreadable=0"))[0]
     path.write_bytes(b"broken\n" + path.read_bytes())
     with pytest.raises(
         UserError, match=r"(?s)2 of 1,001 records .*max_unreadable.*a.jsonl, line 1: .*a.jsonl, line 1001"
@@ -146,8 +148,10 @@ def test_one_broken_line_in_a_thousand_is_set_aside_and_two_fail(unscored):
 
 def test_a_file_without_the_text_field_lists_its_fields(unscored):
     unscored.write("a.jsonl", tiny.texts(3))
-    unscored.write("b.jsonl", [{"content": "x", "stars": 1}])
-    with pytest.raises(UserError, match=r"b.jsonl .* Fields found: content, stars. Set sources.web.text_field"):
+    unscored.write("b.jsonl", ["odd one", *[{"content": "x", "stars": 1}] * 2])
+    with pytest.raises(
+        UserError, match=r"b.jsonl .* 2 of 3 records lack .* Fields found: content, stars. Set sources.web.text_field"
+    ):
         unscored.build()
 
 

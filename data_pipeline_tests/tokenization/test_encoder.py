@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from huggingface_hub import snapshot_download
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
@@ -60,6 +61,15 @@ def test_published_tokenizers(tmp_path, name, engine, bos, eod):
     assert (encoder_of(folder).engine, spec.template_bos, spec.eod) == (engine, bos, eod)
     assert encode(folder, texts) == expected(folder, texts)
     assert eod not in encode(folder, ["a </s> b <|endoftext|> c [SEP] d</s>"])[0]
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "EleutherAI/pythia-70m"])
+def test_characters_that_are_new_to_unicode(name):
+    folder = snapshot_download(name, allow_patterns=TOKENIZER_FILES, ignore_patterns=["*/*"])
+    points = [*range(0x80, 0x2000, 3), *range(0xA700, 0xA800), *range(0x10900, 0x12000, 3)]
+    texts = [f"{'padding ' * 5}the letter {chr(point)}'s shape: e\u0301{chr(point)}9" for point in points]
+    assert encode(folder, texts) == expected(folder, texts)
 
 
 def test_a_spelled_special_token_is_text_unless_asked(tiny_model):

@@ -54,6 +54,7 @@ def _attend(
     pack: Pack,
     scaling: float | None = None,
     softcap: float | None = None,
+    remember_start: bool = False,
     **options: Any,
 ) -> tuple[Tensor, None]:
     """Takes (1, heads, rows, width) and returns (1, rows, heads, width)."""
@@ -62,6 +63,15 @@ def _attend(
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     # Norms on queries and keys, where a model has them, return fp32.
     query, key, value = (tensor[0].transpose(0, 1).to(value.dtype) for tensor in (query, key, value))
+    # Every token attends heavily to the start token, so its rounding errors move all of a window's losses the same
+    # way instead of averaging out. It sees only itself, so its keys and values are computed once, in fp32.
+    if remember_start:
+        module.register_buffer("start_key", key.clone(), persistent=False)
+        module.register_buffer("start_value", value.clone(), persistent=False)
+    elif hasattr(module, "start_key") and softcap is None:
+        # Softmax ignores a shift of all keys. This one makes the start token's key zero, which needs no rounding.
+        key = (key - module.get_buffer("start_key")).to(value.dtype).index_fill_(0, pack.start_rows, 0)
+        value.index_put_((pack.start_rows,), module.get_buffer("start_value").to(value.dtype))
     if softcap is None and _flash_applies(query, value):
         return _flash_attention(query, key, value, pack, scale, mask.reach)[None], None
     return _blocked_attention(query, key, value, pack, scale, mask.reach, softcap)[None], None

@@ -45,13 +45,15 @@ class Pack:
     """The first row of each window, then the number of rows."""
     device_bounds: torch.Tensor
     """`bounds` as int32 on the device."""
+    start_rows: torch.Tensor
+    """The first row of each window that opens with the usual start token."""
     scored_rows: torch.Tensor
     """The rows whose prediction is scored."""
     targets: torch.Tensor
     """The token that follows each of `scored_rows`."""
 
 
-def pack(windows: Sequence[Window], device: torch.device) -> Pack:
+def pack(windows: Sequence[Window], device: torch.device, start: int | None = None) -> Pack:
     inputs = [window.tokens[:-1] for window in windows]
     bounds = np.cumsum([0, *map(len, inputs)])
 
@@ -65,6 +67,7 @@ def pack(windows: Sequence[Window], device: torch.device) -> Pack:
         positions=send([np.arange(len(tokens)) for tokens in inputs])[None],
         bounds=bounds.tolist(),
         device_bounds=send([bounds], np.int32),
+        start_rows=send([bounds[:-1][[window.tokens[0] == start for window in windows]]]),
         scored_rows=send([np.arange(end - w.scored, end) for w, end in zip(windows, bounds[1:], strict=True)]),
         targets=send([window.tokens[len(window.tokens) - window.scored :] for window in windows]),
     )

@@ -67,13 +67,13 @@ def choose_engine(
     routes += dict.fromkeys([("single", rule), ("single", None)])
     try_bf16 = precision == "bf16" or (precision == "auto" and has_native_bf16(device))
     for path, head in routes:
-        rounded, accurate = attempt(Plan(path, "bf16", head)) if try_bf16 else (None, False)
+        rounded, accurate = attempt(Plan(path, "bf16", head, int(probe[0]))) if try_bf16 else (None, False)
         if rounded and accurate:
             return rounded
         if precision != "bf16":
             rounded = None  # Frees its memory.
         # fp32 tells whether the path or the rounding is at fault.
-        exact, accurate = attempt(Plan(path, "fp32", head))
+        exact, accurate = attempt(Plan(path, "fp32", head, int(probe[0])))
         if accurate and (engine := rounded if precision == "bf16" else exact):
             return engine
         exact = rounded = None

@@ -12,12 +12,13 @@ from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from data_pipeline.scoring.attention import use_packed_attention
-from data_pipeline.scoring.batches import pack
+from data_pipeline.scoring.batches import Pack, pack
 from data_pipeline.scoring.head import LogitRule, ReplayedHead, TiledHead, hidden_states, stop_at_head
 from data_pipeline.scoring.layers import swap_layers
 from data_pipeline.scoring.loading import replica
@@ -34,6 +35,8 @@ class Plan(NamedTuple):
     precision: str
     rule: LogitRule | None
     """None if only the model itself knows what becomes of its head's output."""
+    start: int
+    """The token that windows usually open with."""
 
 
 class Engine:
@@ -41,10 +44,16 @@ class Engine:
         """`model` is in fp32, on the CPU. Only what the plan needs goes to the device."""
         self.plan, self.device = plan, device
         self._dtype = DTYPES[plan.precision]
+        self._start_state: Tensor | None = None
+        """What the start token hands to the head, in fp32. Attention keeps its keys and values likewise."""
         body = replica(model)
         stop_at_head(body)
         if plan.path == "packed":
             use_packed_attention(body)
+            if self._dtype != torch.float32:
+                with torch.inference_mode():
+                    alone = pack([Window(np.full(2, plan.start), 1)], torch.device("cpu"))
+                    self._start_state = _run(body, alone, remember_start=True).to(device)
             swap_layers(body, self._dtype, device, keep=body.get_output_embeddings())
         for layers in body.modules():
             if isinstance(layers, nn.ModuleList):
@@ -81,15 +90,13 @@ class Engine:
 
         with self._body.get_input_embeddings().register_forward_hook(dye):
             dyed, clean = self._packed([window, window]).isnan().chunk(2)
-        return bool(clean.any() or not dyed.all())
+        return bool(clean.any() or not dyed[1:].all())
 
     def _packed(self, windows: Sequence[Window]) -> Tensor:
-        row = pack(windows, self.device)
-        # Given no mask, transformers looks for packed sequences itself, and waits for the device to do so.
-        mask = torch.ones_like(row.tokens)
-        hidden = hidden_states(
-            self._body, input_ids=row.tokens, position_ids=row.positions, attention_mask=mask, pack=row
-        )
+        row = pack(windows, self.device, self.plan.start)
+        hidden = _run(self._body, row)
+        if self._start_state is not None:
+            hidden.index_put_((row.start_rows,), self._start_state.to(hidden.dtype))
         return self._head(hidden[row.scored_rows], row.targets)
 
     def _single(self, window: Window) -> Tensor:
@@ -100,6 +107,14 @@ class Engine:
         with torch.autocast(self.device.type, torch.bfloat16) if self._dtype == torch.bfloat16 else nullcontext():
             hidden = hidden_states(self._local.body, input_ids=row.tokens)
         return self._head(hidden[row.scored_rows], row.targets)
+
+
+def _run(body: PreTrainedModel, row: Pack, **options: bool) -> Tensor:
+    # Given no mask, transformers looks for packed sequences itself, and waits for the device to do so.
+    mask = torch.ones_like(row.tokens)
+    return hidden_states(
+        body, input_ids=row.tokens, position_ids=row.positions, attention_mask=mask, pack=row, **options
+    )
 
 
 def _stop_if_abandoned(*_: object) -> None:

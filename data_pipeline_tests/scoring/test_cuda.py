@@ -62,9 +62,9 @@ def test_a_gpu_that_fills_up_splits_its_batches(llama):
 @pytest.mark.parametrize("family", ["llama", "gpt2", "mistral", "phi"])
 def test_a_batch_is_queued_without_waiting_for_the_device(family, tmp_path, monkeypatch):
     """The meta device holds no values, so reading one raises. It also checks the kernels' arguments and devices."""
-    monkeypatch.setattr(attention, "_flash_applies", lambda *_: True)
+    monkeypatch.setattr(attention, "_flash_applies", lambda query, _: query.is_meta)
     model = load_model(save_model(family, tmp_path))
-    engine = Engine(model, Plan("packed", "bf16", find_logit_rule(model)), torch.device("meta"))
+    engine = Engine(model, Plan("packed", "bf16", find_logit_rule(model), 0), torch.device("meta"))
     losses = engine.token_losses(WINDOWS)
     assert (losses.shape, losses.dtype) == ((sum(window.scored for window in WINDOWS),), torch.float32)
 

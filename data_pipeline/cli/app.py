@@ -1,6 +1,5 @@
 """The commands and their options. Each imports what it needs when it runs, so that `--help` is quick."""
 
-import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 import typer
 
 from data_pipeline.errors import UserError
+from data_pipeline.execution.collector import collect_seldom
 
 app = typer.Typer(
     help="Turns raw corpora into perplexity-filtered Megatron datasets.",
@@ -121,9 +121,7 @@ def clean(
 
 
 def main() -> None:
-    # Importing Dagster, torch and transformers makes a million lasting objects. Searching them for cycles, over and
-    # over and once more at exit, would take a large part of a short run.
-    gc.set_threshold(100_000)
+    collect_seldom()
     try:
         app()
     except (UserError, OSError) as error:
@@ -131,5 +129,3 @@ def main() -> None:
 
         complain(str(error))
         sys.exit(1)
-    finally:
-        gc.freeze()

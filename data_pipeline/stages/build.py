@@ -24,7 +24,7 @@ from data_pipeline.readers.listing import Listing, RawFile, list_source
 from data_pipeline.stages.pretrained import MODEL_FILES, TOKENIZER_FILES, Pretrained, resolve
 from data_pipeline.stages.results import Files
 from data_pipeline.store.fingerprint import fingerprint
-from data_pipeline.store.manifests import load_manifest
+from data_pipeline.store.manifests import load_manifest, save_manifest
 from data_pipeline.store.output import claim, open_output
 from data_pipeline.store.place import Place
 
@@ -49,6 +49,7 @@ class Build:
     root: Place
     meters: dict[str, Meter] = field(default_factory=dict)
     """The work that this run did, by activity."""
+    _files: Files | None = None
 
     @property
     def source(self) -> Source:
@@ -79,7 +80,11 @@ class Build:
         return load_manifest(self.home / "current.json", Dataset)
 
     def last_read(self) -> Files | None:
-        return load_manifest(self.home / "files.json", Files)
+        self._files = self._files or load_manifest(self.home / "files.json", Files)
+        return self._files
+
+    def note_read(self, files: Files) -> None:
+        self._files = save_manifest(self.home / "files.json", files)
 
     @cached_property
     def listing(self) -> Listing:

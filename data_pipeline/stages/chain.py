@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
 
+import pyarrow as pa
 from msgspec.structs import replace
 
 from data_pipeline.errors import DamagedFile, UserError
@@ -120,7 +121,10 @@ def _check_models(build: Build) -> None:
 
 def _once(build: Build, name: str, kind: type[Manifest], compute: Callable[[str], Manifest]) -> Manifest:
     place = build.result(f"{name}.json")
-    return load_manifest(place, kind) or save_manifest(place, compute(name))
+    if not (summary := load_manifest(place, kind)):
+        summary = save_manifest(place, compute(name))
+        pa.default_memory_pool().release_unused()  # The next stage's workers need it.
+    return summary
 
 
 def _corpus(build: Build) -> tuple[Files, Corpus]:

@@ -15,12 +15,12 @@ from data_pipeline.progress import counted
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.readers.reader import Part, split
 from data_pipeline.selection.chance import document_keys
+from data_pipeline.selection.duplicates import first_occurrences
 from data_pipeline.selection.reasons import Reason, count_dropped
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.results import Corpus, Files, PlacedShard, ReadFile
 from data_pipeline.stages.shard_writer import HASH, PartTask, store_part
 from data_pipeline.store.fingerprint import fingerprint
-from data_pipeline.store.manifests import save_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_table, read_tables, write_table, write_tables
 
@@ -66,7 +66,7 @@ def read_files(build: Build) -> Files:
     listing = build.listing
     pinned = listing if listing.pinned else None
     result = Files(build.raw_state, build.options, corpus, files, listing.skipped, pinned)
-    save_manifest(build.home / "files.json", result)
+    build.note_read(result)
     (build.work / "receipts").remove()
     return result
 
@@ -127,12 +127,12 @@ def survey(build: Build, files: Files) -> Corpus:
     faults = table["fault"].to_numpy().copy()
     _check_text_field(build, shards, faults)
 
-    hashes = table["hash"].combine_chunks()
+    hashes = np.frombuffer(table["hash"].combine_chunks().buffers()[1], "<u8", 2 * len(table)).reshape(-1, 2)
     del table
-    first = pc.index_in(hashes, value_set=hashes).to_numpy()
+    first = first_occurrences(hashes)
     is_copy = (first != np.arange(len(first))) & (faults == Reason.KEPT)
     faults[is_copy] = Reason.DUPLICATE
-    keys = document_keys(np.frombuffer(hashes.buffers()[1], "<u8", 2 * len(hashes))[::2], is_copy)
+    keys = document_keys(hashes[:, 0], is_copy)
     write_table(marks_of(build, files.corpus), pa.table({"fault": faults, "first": first, "key": keys}))
     return Corpus(
         fingerprint=files.corpus,

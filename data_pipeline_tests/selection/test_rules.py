@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from data_pipeline.config.sampling import Sampling
 from data_pipeline.selection.chance import document_keys, draw
+from data_pipeline.selection.duplicates import first_occurrences
 from data_pipeline.selection.reasons import LABELS, Reason
 from data_pipeline.selection.rules import Documents, select
 
@@ -84,6 +85,11 @@ def test_random_choices_follow_the_seed_and_not_the_order():
 def test_draws_for_different_purposes_are_unrelated():
     keys = np.arange(50_000, dtype=np.uint64)
     assert abs(np.corrcoef(draw(keys, 0, "budget"), draw(keys, 0, "order"))[0, 1]) < 0.02
+
+
+@given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 2)), min_size=1, max_size=30))
+def test_the_first_of_equal_hashes_wins(hashes):
+    assert first_occurrences(np.array(hashes, np.uint64)).tolist() == [hashes.index(pair) for pair in hashes]
 
 
 def test_copies_of_a_text_get_keys_of_their_own():

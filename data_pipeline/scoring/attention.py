@@ -69,8 +69,10 @@ def _attend(
         module.register_buffer("start_key", key.clone(), persistent=False)
         module.register_buffer("start_value", value.clone(), persistent=False)
     elif hasattr(module, "start_key") and softcap is None:
-        # Softmax ignores a shift of all keys. This one makes the start token's key zero, which needs no rounding.
-        key = (key - module.get_buffer("start_key")).to(value.dtype).index_fill_(0, pack.start_rows, 0)
+        # Softmax ignores a shift of all keys. This one leaves so little of the start token's that rounding spares it.
+        exact = module.get_buffer("start_key")
+        shift = exact.to(key.dtype)
+        key = (key - shift).index_put_((pack.start_rows,), (exact - shift).to(key.dtype))
         value.index_put_((pack.start_rows,), module.get_buffer("start_value").to(value.dtype))
     if softcap is None and _flash_applies(query, value):
         return _flash_attention(query, key, value, pack, scale, mask.reach)[None], None

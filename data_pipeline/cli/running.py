@@ -16,7 +16,7 @@ from data_pipeline.stages.blend import DATA_ARGS, Waiting, is_published, wanted_
 from data_pipeline.stages.build import Build, look_at
 from data_pipeline.stages.report import write_report
 from data_pipeline.stages.status import notices, why_stale
-from data_pipeline.store.output import open_output
+from data_pipeline.store.output import open_output, was_abandoned
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,9 @@ def _stale(settings: Pipeline, names: list[str]) -> tuple[list[str], dict[str, s
     for name in names:
         try:
             build = look_at(settings, name)
-            if reasons := why_stale(build):
+            # Killed just after publishing, a run has still to be checked and cleared away.
+            killed = ["its last run was killed"] if was_abandoned(settings.output, name) else []
+            if reasons := killed + why_stale(build):
                 log.info("%s: %s", name, "; ".join(reasons))
                 stale.append(name)
             else:

@@ -64,6 +64,11 @@ def is_claimed(url: str, owner: str) -> bool:
         return True
 
 
+def was_abandoned(url: str, owner: str) -> bool:
+    """Whether the last process to claim `owner` was killed."""
+    return (_local_folder(open_output(url)) / owner).exists() and not is_claimed(url, owner)
+
+
 def _local_folder(root: Place) -> Path:
     # On the output's own disk, so that publishing is a rename.
     if root.is_local:

@@ -45,6 +45,14 @@ def test_kills_in_every_stage_end_in_the_same_bytes(project, uninterrupted):
         assert [run.status.value for run in instance.get_runs()] == ["SUCCESS", *["FAILURE"] * 5]
 
 
+def test_a_run_killed_after_publishing_is_cleared_away(unscored):
+    unscored.write("a.jsonl", tiny.texts(5))
+    unscored.command("run")
+    (unscored.out / ".staging/web").mkdir()
+    assert "its last run was killed" in unscored.command("run")
+    assert not (unscored.out / ".staging/web").exists()
+
+
 def test_ctrl_c_keeps_the_scores_so_far(project, uninterrupted):
     printed, status = stop_at(project, "web/work/scores/*/*", signal.SIGINT)
     assert status == 130 and "Interrupted" in printed and "Traceback" not in printed

@@ -61,6 +61,7 @@ class _Bars:
 
     def show(self, meter: Meter) -> None:
         if id(meter) not in self._tasks:
+            self.progress.start()  # Only while there is a bar: it would garble those of a download.
             self._tasks[id(meter)] = self.progress.add_task(meter.label, total=None, detail="")
         self.progress.update(
             self._tasks[id(meter)], total=meter.total or None, completed=meter.done, detail=meter.describe()
@@ -68,6 +69,8 @@ class _Bars:
 
     def hide(self, meter: Meter) -> None:
         self.progress.remove_task(self._tasks.pop(id(meter)))
+        if not self._tasks:
+            self.progress.stop()
 
 
 @contextmanager
@@ -75,13 +78,9 @@ def showing_progress() -> Iterator[None]:
     logger, handler = logging.getLogger("data_pipeline"), _Log()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
+    use_display(_Bars() if sys.stderr.isatty() else None)
     try:
-        if sys.stderr.isatty():
-            use_display(bars := _Bars())
-            with bars.progress:
-                yield
-        else:
-            yield
+        yield
     finally:
         use_display(None)
         logger.removeHandler(handler)

@@ -11,12 +11,16 @@ from data_pipeline.stages.blend import BLEND
 
 # The command line prints the stages' own log instead.
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+# Capturing the output would take the terminal from the progress bars, and its helpers print tracebacks on Ctrl-C.
+UNCAPTURED = {
+    "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+}
 
 
 class Launcher:
     def __init__(self, config: Path, overrides: Sequence[str], home: Path) -> None:
         self._job = build_definitions(config, overrides).resolve_job_def(JOB)
-        self._instance = dg.DagsterInstance.from_config(str(home))
+        self._instance = dg.DagsterInstance.local_temp(str(home), overrides=UNCAPTURED)
         # Stated, though it is the default, so that the run's page shows it.
         self._config = QUIET | {
             "resources": {"pipeline": {"config": {"config_file": str(config), "overrides": list(overrides)}}}

@@ -43,9 +43,11 @@ class Pretrained:
 
     def fetch(self, patterns: list[str]) -> Path:
         """The local folder or file, downloaded if need be."""
-        if not os.path.isabs(self.name):
-            return _download(self.name, self.version, patterns, self.setting)
-        return _with_companions(Path(self.name))
+        if os.path.isabs(self.name):
+            return _with_companions(Path(self.name))
+        # Only weights that are not here yet are worth a progress bar.
+        bar = patterns is MODEL_FILES and os.isatty(2) and not any(self.fetch(TOKENIZER_FILES).glob("*.safetensors"))
+        return _download(self.name, self.version, patterns, self.setting, bar=bar)
 
 
 def resolve(root: Place, name: str, revision: str | None, patterns: list[str], setting: str) -> Pretrained:
@@ -88,12 +90,11 @@ def _checksum(file: Path) -> str:
         return checksum(stream)
 
 
-def _download(name: str, revision: str | None, patterns: list[str], setting: str) -> Path:
+def _download(name: str, revision: str | None, patterns: list[str], setting: str, *, bar: bool = False) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import errors, snapshot_download, utils
 
-    # A bar only for the weights: nothing else is worth one.
-    if patterns is not MODEL_FILES or not os.isatty(2):
+    if not bar:
         utils.disable_progress_bars()
     try:
         return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=UNWANTED_FILES))

@@ -1,6 +1,9 @@
 """The commands, each in a process of its own."""
 
+import contextlib
 import json
+import os
+import pty
 import shutil
 import subprocess
 import sys
@@ -52,6 +55,19 @@ def test_run_builds_every_source_and_records_its_runs(project):
     assert not {"torch", "transformers", "pandas", "matplotlib"} & imported_by(project, "run")
     project.command("run", "sources.code.weight=0.5")
     assert (project.out / "blend/data_args.txt").read_text().split()[::2] == ["0.5", "0.5"]
+
+
+def test_a_terminal_gets_progress_bars(project):
+    project.write("a.jsonl", tiny.texts(300))
+    screen, terminal = pty.openpty()
+    process = project.start("run", stdout=terminal, stderr=terminal, env={"TERM": "xterm", "COLUMNS": "120"})
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError):  # How a terminal says that its program has ended.
+        while chunk := os.read(screen, 4096):
+            shown += chunk
+    os.close(screen)
+    assert process.wait() == 0 and any("web: scoring" in line and "━" in line for line in shown.decode().splitlines())
 
 
 def test_help_and_the_definitions_import_nothing_heavy(project):

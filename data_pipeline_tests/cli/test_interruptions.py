@@ -1,5 +1,6 @@
 """A run that is killed or interrupted, then the same command."""
 
+import os
 import shutil
 import signal
 import time
@@ -19,10 +20,11 @@ main()
 
 
 def stop_at(project, pattern, how):
-    process = project.start("-c", COMMAND, "run", program="python")
+    process = project.start("-c", COMMAND, "run", program="python", start_new_session=True)
     while process.poll() is None and not any(project.out.glob(pattern)):
         time.sleep(0.002)
-    process.send_signal(how)
+    # A terminal sends Ctrl-C to the whole process group; a kill hits the one process.
+    (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
     return process.communicate(timeout=60)[1], process.returncode
 
 

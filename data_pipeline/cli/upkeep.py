@@ -6,11 +6,12 @@ from pathlib import Path
 from data_pipeline.cli.terminal import complain, say, showing_progress
 from data_pipeline.config.load import chosen_sources, load_settings
 from data_pipeline.errors import UserError
+from data_pipeline.formats.megatron import open_index
 from data_pipeline.progress import byte_size, counted
 from data_pipeline.stages.blend import check_blend
 from data_pipeline.stages.build import Build, look_at, open_build
 from data_pipeline.stages.clean import unused
-from data_pipeline.stages.verify import check_accounting, check_bytes, check_index, open_index
+from data_pipeline.stages.verify import check_accounting, check_bytes, check_index
 from data_pipeline.store.output import open_output
 
 

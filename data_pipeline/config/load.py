@@ -98,7 +98,7 @@ def _describe(error: Any) -> str:
         message = f"expected settings, as in {{{example}: ...}}"
     else:
         message = error["msg"].removeprefix("Value error, ")
-    place = ".".join(map(str, error["loc"]))
+    place = ".".join(map(str, error["loc"])).removeprefix("multimodal_")
     return f"{place}: {message}" if place else message
 
 
@@ -121,5 +121,9 @@ def _anchored(settings: Pipeline, base: Path) -> Pipeline:
             "tokenizer": tokenizer.model_copy(update={"name": local_or_hub(tokenizer.name)}),
             "scoring": scoring and scoring.model_copy(update={"model": local_or_hub(scoring.model)}),
             "sources": {name: source(given) for name, given in settings.sources.items()},
+            "multimodal_sources": {
+                name: given.model_copy(update={"path": absolute(given.path)})
+                for name, given in settings.multimodal_sources.items()
+            },
         }
     )

@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from data_pipeline.config.curation import Curation
+from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.config.reading import Reading
 from data_pipeline.config.sampling import Sampling, Share
 from data_pipeline.config.section import Location, Section
@@ -68,12 +70,15 @@ class Execution(Section):
 
 
 class Source(Reading):
+    kind: Literal["text", "multimodal"] = "text"
     weight: PositiveFloat | None = None
     """This source's share of the blend's tokens."""
     max_unreadable: Share = 0.001
     """Fail if more than this share of the records cannot be read."""
     sampling: Sampling = Sampling()
     """Overrides of the top-level `sampling`, key by key."""
+    curation: Curation | None = Curation()
+    """Overrides of the top-level `curation`, likewise. `null` turns it off for this source."""
 
     def stated(self) -> dict[str, Any]:
         """The settings for reading that differ from their defaults, without any local path."""
@@ -94,22 +99,38 @@ class Pipeline(Section):
     scoring: Scoring | None = Scoring()
     """`null` turns scoring off, and with it every rule on perplexity."""
     sampling: Sampling = Sampling()
+    curation: Curation = Curation()
     execution: Execution = Execution()
     schedule: str | None = None
     """A cron expression, in UTC: at these times, build the sources that are out of date."""
-    sources: Annotated[dict[str, Source], Field(min_length=1)]
+    sources: dict[str, Source]
+    """Those of text."""
+    multimodal_sources: dict[str, MediaSource] = {}
+    """Users write these under `sources` too, with `kind: multimodal`."""
 
-    @field_validator("sources")
+    @model_validator(mode="before")
     @classmethod
-    def _have_usable_names(cls, sources: dict[str, Source]) -> dict[str, Source]:
+    def _part_the_kinds(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and isinstance(sources := given.get("sources"), dict)):
+            return given
+        media = {
+            name: own for name, own in sources.items() if isinstance(own, dict) and own.get("kind") == "multimodal"
+        }
+        text = {name: own for name, own in sources.items() if name not in media}
+        return given | {"sources": text, "multimodal_sources": media} if media else given
+
+    @model_validator(mode="after")
+    def _have_usable_names(self) -> Self:
+        if not self.source_names:
+            raise ValueError("sources: give at least one source")
         taken = dict.fromkeys(RESERVED_NAMES, "the output folder uses that name itself")
-        for name in sources:
+        for name in self.source_names:
             if not re.fullmatch(r"[^\W_]([\w-]|\.(?=\w)){0,99}", name):
                 raise ValueError(f"'{name}' cannot name a source: use letters and digits, with - _ or . between them")
             if name.lower() in taken:
                 raise ValueError(f"'{name}' cannot name a source: {taken[name.lower()]}")
             taken[name.lower()] = f"it differs from '{name}' only in letter case"
-        return sources
+        return self
 
     @field_validator("sources")
     @classmethod
@@ -131,6 +152,15 @@ class Pipeline(Section):
             except ValueError:
                 raise ValueError(f"the sampling rules of '{name}' have a min above their max") from None
         return self
+
+    @property
+    def source_names(self) -> list[str]:
+        """Of both kinds."""
+        return [*self.sources, *self.multimodal_sources]
+
+    def curation_for(self, source: str) -> Curation:
+        own = self.sources[source].curation
+        return Curation() if own is None else self.curation.overridden(own)
 
     def sampling_for(self, source: str) -> Sampling:
         return self.sampling.overridden(self.sources[source].sampling)

@@ -60,11 +60,3 @@ class Sampling(Section):
         if self.quantiles[0] >= self.quantiles[1]:
             raise ValueError(f"quantiles must be [low, high] with low below high, not {list(self.quantiles)}")
         return self
-
-    def overridden(self, by: "Sampling") -> "Sampling":
-        """These rules, with the keys that `by` states in place of their own."""
-        merged = self.model_dump()
-        for key, value in by.model_dump(exclude_unset=True).items():
-            nested = isinstance(value, dict) and isinstance(merged[key], dict)
-            merged[key] = merged[key] | value if nested else value
-        return Sampling.model_validate(merged)

@@ -3,7 +3,7 @@
 import difflib
 import re
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -37,6 +37,16 @@ class Section(BaseModel):
                 hint = f"did you mean '{nearest[0]}'?" if nearest else f"known here: {', '.join(cls.model_fields)}"
                 raise ValueError(f"unknown setting '{key}'; {hint}")
         return {key: value for key, value in given.items() if value is not Blank}
+
+    def overridden(self, by: Self) -> Self:
+        """These settings, with the keys that `by` states in place of their own."""
+        return self.model_validate(_merged(self.model_dump(), by.model_dump(exclude_unset=True)))
+
+
+def _merged(base: Any, stated: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(stated, dict)):
+        return stated
+    return base | {key: _merged(base.get(key), value) for key, value in stated.items()}
 
 
 def refuse_credentials(location: str) -> str:

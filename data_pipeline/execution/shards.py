@@ -1,4 +1,4 @@
-"""Maps a function over shards on this machine's cores."""
+"""Maps a function over shards on this machine's cores, or on a Ray cluster."""
 
 import os
 import signal
@@ -6,10 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from data_pipeline.errors import UserError
+from data_pipeline.execution.cluster import Cluster
 from data_pipeline.execution.ordered import ordered_map
 
 Task = TypeVar("Task")
@@ -23,22 +25,31 @@ COST_OF_A_TRIP = 8_000_000
 WORTH_A_POOL = 200_000_000
 
 
+@dataclass(frozen=True)
+class Workers:
+    """Where shards are worked on."""
+
+    count: int | None = None
+    """How many at once. Default: as many as there are cores."""
+    cluster: Cluster | None = None
+
+
 def map_shards(
-    function: Callable[[Task], Result], tasks: Sequence[Task], sizes: Sequence[int], *, workers: int | None
+    function: Callable[[Task], Result], tasks: Sequence[Task], sizes: Sequence[int], workers: Workers
 ) -> Iterator[Result]:
     """Yield `function(task)` in the tasks' order. `function` writes its data to the store and returns little."""
     costs = [size + COST_OF_A_TASK for size in sizes]
-    if workers == 1 or len(tasks) == 1 or sum(costs) < WORTH_A_POOL:
+    if workers.count == 1 or len(tasks) == 1 or sum(costs) < WORTH_A_POOL:
         yield from map(function, tasks)
         return
     import loky
 
-    workers = min(workers or loky.cpu_count(), len(tasks))
+    count = min(workers.count or loky.cpu_count(), len(tasks))
     one_thread = {"OMP_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
-    pool = loky.ProcessPoolExecutor(workers, initializer=_follow, initargs=(os.getpid(),), env=one_thread)
+    pool = loky.ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=one_thread)
     try:
         # Results are small, so the workers may run far ahead of one slow task.
-        for results in ordered_map(pool, partial(_run_all, function), _trips(tasks, costs), ahead=64 * workers):
+        for results in ordered_map(pool, partial(_run_all, function), _trips(tasks, costs), ahead=64 * count):
             yield from results
     except BrokenExecutor:
         raise UserError(

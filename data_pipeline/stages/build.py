@@ -18,6 +18,7 @@ from typing import Any
 
 from data_pipeline.config.pipeline import Pipeline, Source
 from data_pipeline.config.sampling import Sampling
+from data_pipeline.execution.shards import Workers
 from data_pipeline.formats.published import Dataset
 from data_pipeline.progress import Meter, track
 from data_pipeline.readers.listing import Listing, RawFile, list_source
@@ -66,6 +67,10 @@ class Build:
     @property
     def work(self) -> Place:
         return self.home / "work"
+
+    @property
+    def workers(self) -> Workers:
+        return workers_for(self.settings, self.root)
 
     def result(self, name: str) -> Place:
         return self.work / "results" / name
@@ -147,6 +152,11 @@ class Build:
         with track(f"{self.name}: {activity}", total, unit) as meter:
             self.meters[activity] = meter
             yield meter
+
+
+def workers_for(settings: Pipeline, root: Place, *inputs: str) -> Workers:
+    """`root` is the claimed output. `inputs` are the paths or URLs outside it that the workers will read."""
+    return Workers(settings.execution.workers)
 
 
 def look_at(settings: Pipeline, name: str) -> Build:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data_pipeline.errors import UserError
-from data_pipeline.formats.megatron import Index, parse_index, read_sequences, write_index
+from data_pipeline.formats.megatron import IndexWriter, parse_index, read_sequences
 from data_pipeline.formats.published import Dataset, StoredFile
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.formats.shuffle import reordered
@@ -61,19 +61,20 @@ def write_dataset(
     order = shuffled(np.flatnonzero(reasons == Reason.KEPT), documents.keys, build.sampling.seed, "order")
     positions = np.full(corpus.records, -1)
     positions[order] = np.arange(len(order))
-    index = Index(np.dtype(tokenizer.spec.dtype), documents.tokens[order], np.arange(len(order) + 1))
+    dtype, lengths = np.dtype(tokenizer.spec.dtype), documents.tokens[order]
     del order
 
     stored = {}
     with folder.scratch() as bin_file, folder.scratch() as idx_file:
         with build.track("indexing", selection.tokens, "tokens") as meter, bin_file.open("wb") as stream:
-            sums = np.zeros(len(index.lengths), np.uint32)
-            pieces = _kept(build, files, encoded, positions, index.dtype, frame, sums)
-            for sequences in reordered(pieces, index.lengths, index.dtype, bin_file.parent):
+            sums = np.zeros(len(lengths), np.uint32)
+            pieces = _kept(build, files, encoded, positions, dtype, frame, sums)
+            for sequences in reordered(pieces, lengths, dtype, bin_file.parent):
                 stream.write(sequences.values.data)
                 meter.advance(len(sequences.values))
-        with idx_file.open("wb") as stream:
-            write_index(stream, index)
+        with idx_file.open("wb") as stream, IndexWriter(dtype, idx_file.parent) as index:
+            index.add(lengths)
+            index.write(stream)
         _read_back(bin_file, idx_file, sums, frame.eod)
         stored["tokens.bin"] = _publish(bin_file, folder / "tokens.bin")
         stored["tokens.idx"] = _publish(idx_file, folder / "tokens.idx")
@@ -95,7 +96,7 @@ def write_dataset(
         kept=selection.kept,
         tokens=selection.tokens,
         dropped=selection.dropped,
-        dtype=index.dtype.name,
+        dtype=dtype.name,
         vocab_size=tokenizer.spec.vocab_size,
         bos_id=frame.bos,
         eod_id=frame.eod,

@@ -83,7 +83,7 @@ def _read_all(build: Build, known: dict[str, ReadFile]) -> Iterator[ReadFile]:
         # A size of 0 is unknown, and may be large.
         costs = [size * EXPANSION or 1 << 26 for size in sizes]
         with build.track("reading", sum(sizes), "bytes") as meter:
-            results = map_shards(store_part, tasks, costs, workers=build.settings.execution.workers)
+            results = map_shards(store_part, tasks, costs, build.workers)
             for task, size, shards in zip(tasks, sizes, results, strict=True):
                 read[task.part.file.name].shards.extend(shards)
                 meter.advance(size)

@@ -73,7 +73,7 @@ def _encode_missing(build: Build, files: Files, tokenizer: StoredTokenizer, engi
     tasks = [_Task(build.root / tokenizer.path, fast, build.text_of(id), build.tokens_of(folder, id)) for id in sizes]
     tokens = 0
     with build.track("tokenizing", sum(sizes.values()), "bytes") as meter:
-        results = map_shards(_encode_shard, tasks, list(sizes.values()), workers=build.settings.execution.workers)
+        results = map_shards(_encode_shard, tasks, list(sizes.values()), build.workers)
         for size, count in zip(sizes.values(), results, strict=True):
             tokens += count
             meter.advance(size)

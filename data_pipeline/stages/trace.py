@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from data_pipeline.errors import DamagedFile, UserError
+from data_pipeline.formats.megatron import open_index
 from data_pipeline.formats.published import Dataset
 from data_pipeline.formats.ragged import offsets_of
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.verify import open_index
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups, read_table

@@ -2,10 +2,8 @@
 
 from collections import Counter
 
-import numpy as np
-
 from data_pipeline.errors import DamagedFile
-from data_pipeline.formats.megatron import Index, parse_index
+from data_pipeline.formats.megatron import open_index
 from data_pipeline.formats.published import Dataset
 from data_pipeline.progress import track
 from data_pipeline.store.fingerprint import checksum
@@ -36,7 +34,7 @@ def check_index(root: Place, dataset: Dataset) -> list[str]:
         index = open_index(root / dataset.prefix)
     except DamagedFile as error:
         return [str(error)]
-    found = (len(index.lengths), int(index.lengths.sum(dtype=np.int64)), index.dtype.name)
+    found = (len(index.lengths), index.tokens, index.dtype.name)
     if found != (dataset.kept, dataset.tokens, dataset.dtype):
         return ["{} holds {:,} documents and {:,} tokens of {}, unlike current.json".format(dataset.prefix, *found)]
     return []
@@ -55,18 +53,3 @@ def check_bytes(root: Place, dataset: Dataset) -> list[str]:
                     faults.append(f"{root / path} has changed since it was published")
             meter.advance(stored.size)
     return faults
-
-
-def open_index(prefix: Place) -> Index:
-    """The index of any Megatron dataset, checked against the size of its `.bin`."""
-    idx, tokens = prefix.with_suffix(".idx"), prefix.with_suffix(".bin")
-    content, size = idx.read(), tokens.size()
-    if content is None or size is None:
-        raise DamagedFile(f"{idx if content is None else tokens} is missing")
-    try:
-        index = parse_index(content)
-    except ValueError as error:
-        raise DamagedFile(f"{idx} is damaged: {error}") from None
-    if size != index.bin_size:
-        raise DamagedFile(f"{tokens} has {size:,} bytes, and its index calls for {index.bin_size:,}")
-    return index

@@ -1,5 +1,6 @@
 """A file or folder in the output, on disk or in object storage. A file appears whole or not at all."""
 
+import mmap
 import os
 import uuid
 from collections.abc import Iterator
@@ -64,6 +65,13 @@ class Place:
             return self.fs.cat_file(self.path)
         return None
 
+    def mapped(self) -> bytes | mmap.mmap | None:
+        """Like `read`, but a local file stays on its disk."""
+        if not (self.is_local and self.size()):
+            return self.read()
+        with self.open() as stream:
+            return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+
     def open(self) -> BinaryIO:
         with self._explained("read"):
             return open(self.path, "rb") if self.is_local else self.fs.open(self.path, "rb")
@@ -91,6 +99,9 @@ class Place:
     def scratch(self) -> Iterator[Path]:
         """An unused local file name, for the length of the block."""
         assert self.staging, f"{self} is read-only"
+        if not self.is_local:  # A worker on another machine has no such folder yet.
+            self.staging.parent.mkdir(mode=0o700, exist_ok=True)
+            self.staging.mkdir(exist_ok=True)
         staged = self.staging / uuid.uuid4().hex
         try:
             yield staged

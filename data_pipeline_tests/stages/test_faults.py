@@ -65,7 +65,7 @@ def test_a_full_disk(grown, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(index, "write_index", full)
+    monkeypatch.setattr(index.IndexWriter, "write", full)
     with pytest.raises(UserError, match="No space left on device"):
         grown.build()
 
@@ -93,7 +93,7 @@ def test_a_cut_compressed_file(grown):
 def test_a_dead_worker(monkeypatch):
     monkeypatch.setattr(shards, "WORTH_A_POOL", 0)
     with pytest.raises(UserError, match="A worker process died"):
-        list(shards.map_shards(os._exit, [1, 1], [1, 1], workers=2))
+        list(shards.map_shards(os._exit, [1, 1], [1, 1], shards.Workers(2)))
 
 
 def test_reading_resumes_within_a_file(unscored, monkeypatch):

@@ -1,4 +1,4 @@
-"""Why a record is dropped. The first rule that applies, in this order, gives the reason."""
+"""Why a record is dropped. The first rule that applies gives the reason."""
 
 from enum import IntEnum
 
@@ -22,6 +22,15 @@ class Reason(IntEnum):
     QUANTILE_HIGH = 11
     GAUSSIAN = 12
     TOKEN_BUDGET = 13
+    LANGUAGE = 14
+    GOPHER_QUALITY = 15
+    GOPHER_REPETITION = 16
+    C4 = 17
+    CONTAMINATED = 18
+    NEAR_DUPLICATE = 19
+    COLUMN_MISSING = 20
+    COLUMN_LOW = 21
+    COLUMN_HIGH = 22
 
     @property
     def label(self) -> str:
@@ -44,6 +53,15 @@ MEANINGS = {
     "quantile_high": "above the band of sampling.quantiles",
     "gaussian": "not drawn by sampling.gaussian",
     "token_budget": "not drawn within sampling.token_budget",
+    "language": "not in one of curation.language.keep",
+    "gopher_quality": "breaks a rule of curation.gopher_quality",
+    "gopher_repetition": "breaks a rule of curation.gopher_repetition",
+    "c4": "breaks a rule of curation.c4",
+    "contaminated": "shares a passage with an evaluation set",
+    "near_duplicate": "nearly the same text as an earlier document",
+    "column_missing": "has no number in a column of sampling.columns",
+    "column_low": "below a bound or band of sampling.columns",
+    "column_high": "above a bound or band of sampling.columns",
 }
 
 

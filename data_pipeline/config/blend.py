@@ -1,0 +1,16 @@
+"""The `blend` section: how many tokens a training run draws, and how often it may pass over a source."""
+
+from typing import Literal
+
+from pydantic import PositiveFloat
+
+from data_pipeline.config.section import Count, Section
+
+Split = Literal["train", "valid", "test"]
+
+
+class Blending(Section):
+    token_budget: Count | None = None
+    """Tokens that training draws in all. Default: as many as the training sources hold."""
+    max_epochs: PositiveFloat | None = None
+    """The most passes over any one source. What a source cannot give is drawn from the others."""

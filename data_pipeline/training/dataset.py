@@ -1,0 +1,115 @@
+"""One split's GPT samples, from one dataset or from a blend of them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from data_pipeline.formats.ragged import offsets_of
+from data_pipeline.training.indexed import Span
+from data_pipeline.training.items import FILLER, items_of
+from data_pipeline.training.members import Member
+from data_pipeline.training.options import Options
+
+if TYPE_CHECKING:
+    from data_pipeline.training.loader import Loader
+
+Items = Sequence[int] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Windows:
+    """What a batch of items is made of."""
+
+    tokens: np.ndarray
+    """A row of `sequence_length` + 1 for each item. -1 fills the end of a partial validation sample."""
+    members: np.ndarray
+    """Each item's member. All its sequences come from that one."""
+    sequences: np.ndarray
+    offsets: np.ndarray
+    """Item i has tokens of `sequences[offsets[i]:offsets[i + 1]]`."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GPTDataset:
+    """A map-style dataset for PyTorch. `loader` is much faster than a plain `DataLoader` over it."""
+
+    split: str
+    members: Sequence[Member]
+    options: Options
+    identity: str
+    """Equal for datasets that take the same places of their files in the same order, wherever the files are."""
+    turns: tuple[np.ndarray, ...] | None = None
+    """For each item of a blend, its member and its number there."""
+
+    def __len__(self) -> int:
+        return len(self.turns[0] if self.turns else self.members[0])
+
+    def __repr__(self) -> str:
+        return f"<GPTDataset {self.split}: {len(self):,} samples of {self.options.sequence_length:,} tokens>"
+
+    def __getitem__(self, item: int | None) -> dict[str, Any]:
+        """None gives item 0 without any loss, for filling a batch."""
+        return {key: value[0] for key, value in self.batch([] if item is None else [item]).items()}
+
+    def batch(self, items: Items, *, cu_seqlens: bool = False) -> dict[str, Any]:
+        """These items, stacked as tensors. With no items, it holds item 0 without any loss."""
+        import torch
+
+        windows, members, _ = self._gather(items if len(items) else [0])
+        batch = items_of(windows, self.options, cu_seqlens=cu_seqlens)
+        if not len(items):
+            batch["loss_mask"][:] = 0
+        if self.turns:
+            batch["dataset_id"] = np.array(members, np.int16)
+        return {key: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for key, v in batch.items()}
+
+    def loader(
+        self,
+        batch_size: int,
+        *,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool | None = None,
+        cu_seqlens: bool = False,
+        **options: Any,
+    ) -> "Loader":
+        """Batches of `batch_size` for one rank. `options` go to PyTorch's `DataLoader`.
+
+        By default a last, short step is dropped only from a training set on several ranks.
+        """
+        from data_pipeline.training.loader import Loader, RankBatches, ranks
+
+        rank, world_size = ranks(rank, world_size)
+        if drop_last is None:
+            drop_last = self.split == "train" and world_size > 1
+        batches = RankBatches(len(self), batch_size, rank, world_size, drop_last)
+        return Loader(partial(self.batch, cu_seqlens=cu_seqlens), batches, self.identity, **options)
+
+    def windows(self, items: Items) -> Windows:
+        """The tokens of some items and the sequences that they come from, without PyTorch."""
+        tokens, members, touched = self._gather(items)
+        sequences = np.array([sequence for own in touched for sequence in own], np.int64)
+        offsets = offsets_of(np.array([len(own) for own in touched], np.int64))
+        return Windows(tokens.astype(np.int64), np.array(members, np.int64), sequences, offsets)
+
+    def _gather(self, items: Items) -> tuple[np.ndarray, list[int], list[list[int]]]:
+        members, touched = [], []
+        spans: dict[int, list[Span]] = defaultdict(list)
+        for item in items:
+            member, number = (self.turns[0].item(item), self.turns[1].item(item)) if self.turns else (0, item)
+            sequences, own = self.members[member].locate(number, self.options)
+            members.append(member)
+            touched.append(sequences)
+            spans[member] += own
+        read = {member: iter(self.members[member].data.read(own)) for member, own in spans.items()}
+        pieces, window = [], self.options.window
+        for member, sequences in zip(members, touched, strict=True):
+            row = [next(read[member]) for _ in sequences]
+            if missing := window - sum(map(len, row)):
+                row.append(np.full(missing, FILLER))
+            pieces += row
+        return np.concatenate(pieces or [np.empty(0, np.int64)]).reshape(-1, window), members, touched

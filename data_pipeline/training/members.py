@@ -1,0 +1,115 @@
+"""One dataset's part in a split: its sequences laid end to end as a stream, and the order of the samples cut from it.
+
+Sample k starts at token `k * sequence_length` of the stream.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from data_pipeline.errors import UserError
+from data_pipeline.formats.ragged import offsets_of
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.training.cache import Arrays, cached
+from data_pipeline.training.indexed import IndexedDataset, Span
+from data_pipeline.training.options import Options
+
+VERSION = 1
+# Megatron shuffles a last epoch apart from the others if less than this share of it is needed.
+SEPARATE_BELOW = 0.8
+
+
+@dataclass(frozen=True)
+class Part:
+    """The sequences of a dataset that belong to one split."""
+
+    data: IndexedDataset
+    sequences: range
+    split: str
+
+    @property
+    def tokens(self) -> int:
+        if not self.sequences:
+            return 0
+        index, first, last = self.data.index, self.sequences[0], self.sequences[-1]
+        return (index.starts.item(last) - index.starts.item(first)) // index.dtype.itemsize + index.lengths.item(last)
+
+    @property
+    def identity(self) -> str:
+        return fingerprint(VERSION, self.data.identity, self.sequences.start, self.sequences.stop)
+
+    def epochs_for(self, samples: int | None, options: Options) -> int:
+        if not samples:
+            return 1
+        if not self.tokens:
+            raise UserError(
+                f"The {self.split} split of {self.data.prefix} has no tokens: it gets {len(self.sequences)} of "
+                f"{len(self.data):,} sequences. Give it a larger share in `split`, or a share of 0."
+            )
+        return -(-(samples * options.sequence_length + options.extra) // self.tokens)
+
+    def repeated(self, epochs: int) -> np.ndarray:
+        dtype = np.int32 if self.sequences.stop < 2**31 else np.int64
+        return np.tile(np.arange(self.sequences.start, self.sequences.stop, dtype=dtype), epochs)
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    data: IndexedDataset
+    sequences: range
+    """Those of `data` that are in this split."""
+    identity: str
+    order: np.ndarray
+    """The stream's sequences."""
+    offsets: np.ndarray
+    """Where each starts in the stream, then where the stream ends."""
+    samples: np.ndarray
+    """Item i is sample `samples[i]`."""
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def locate(self, item: int, options: Options) -> tuple[list[int], list[Span]]:
+        """The sequences that an item has tokens of, and where those tokens are."""
+        offsets, index, size = self.offsets, self.data.index, self.data.index.dtype.itemsize
+        at = self.samples.item(item) * options.sequence_length
+        stop = min(at + options.window, offsets.item(-1))
+        position = int(offsets.searchsorted(at, "right")) - 1
+        sequences, spans, begin = [], [], offsets.item(position)
+        while at < stop:
+            end = offsets.item(position + 1)
+            if end > at:
+                sequence = self.order.item(position)
+                shift = index.starts.item(sequence) // size - begin
+                sequences.append(sequence)
+                spans.append((shift + at, shift + min(end, stop)))
+            at = begin = end
+            position += 1
+        return sequences, spans
+
+
+def sample_count(part: Part, epochs: int, options: Options) -> int:
+    whole, rest = divmod(max(epochs * part.tokens - options.extra, 0), options.sequence_length)
+    return whole + bool(rest and part.split == "valid" and not options.drop_last_partial_validation_sequence)
+
+
+def numbered(count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.uint32 if count < 2**32 else np.int64)
+
+
+def shuffled_member(part: Part, samples: int | None, options: Options) -> Member:
+    """In Megatron's order, with as many whole epochs as `samples` needs."""
+    epochs = part.epochs_for(samples, options)
+    count = sample_count(part, epochs, options)
+    before, per_epoch = ((n * part.tokens - options.extra) // options.sequence_length for n in (epochs - 1, 1))
+    separate = epochs > 1 and (samples or 0) - before < int(SEPARATE_BELOW * per_epoch)
+
+    def make() -> Arrays:
+        chance, order, items = np.random.RandomState(options.seed), part.repeated(epochs), numbered(count)
+        for array, cut in ((order, (epochs - 1) * len(part.sequences)), (items, before)):
+            for stretch in (array[:cut], array[cut:]) if separate else (array,):
+                chance.shuffle(stretch)
+        return order, offsets_of(part.data.index.lengths[order]), items
+
+    identity = fingerprint(part.identity, options.order, epochs, separate, count)
+    return Member(part.data, part.sequences, identity, *cached(options.cache, identity, 3, make))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from data_pipeline.scoring.layers import SIGMOID, Projection, has_onednn
+from data_pipeline.scoring.layers import EXP, SIGMOID, Projection, has_onednn
 from data_pipeline.scoring.loading import replica
 
 _REPLAYED_ROWS = 128
@@ -98,7 +98,8 @@ class TiledHead:
     def __init__(self, head: nn.Linear, rule: LogitRule, dtype: torch.dtype, device: torch.device) -> None:
         weight, bias = head.weight, head.bias
         self._cap, self._dtype = rule.cap, dtype
-        self._fused = rule.cap is None and has_onednn(device, dtype)
+        # Far below zero the sigmoid is the exponential, and oneDNN applies it before it rounds.
+        self._exp, self._depth = (SIGMOID, _DEPTH) if has_onednn(device, dtype) else (EXP, 0)
         # Taking the mean row from all rows changes no probability, unless logits are capped, and keeps logits small.
         centre = weight.mean(0) if rule.cap is None else 0
         tile = _CUDA_TILE if device.type == "cuda" else _CPU_TILE
@@ -115,13 +116,17 @@ class TiledHead:
         hidden = functional.pad(hidden.to(self._dtype), (0, _EXTRA))
         hidden[:, -4:-2] = 1
         wanted = (hidden.float() * self._weight[targets].float()).sum(-1)
-        if not self._fused:
+        if self._cap is not None:
             return self._losses(hidden, wanted)
-        # Far below zero the sigmoid is the exponential, and oneDNN applies it before it rounds. With every logit
-        # measured from the target's, the terms add up to exp(loss - _DEPTH): no pass for the maximum is needed.
-        hidden[:, -2:] = _split(-wanted - _DEPTH, self._dtype)
-        sums = [tile.activated(hidden, SIGMOID).sum(-1) for tile in self._tiles]
-        losses = torch.stack(sums, -1).sum(-1, dtype=torch.float32).log_().add_(_DEPTH)
+        # With every logit measured from the target's, the terms add up to exp(loss - depth): no pass for the maximum
+        # is needed.
+        hidden[:, -2:] = _split(-wanted - self._depth, self._dtype)
+        sums = [tile.activated(hidden, self._exp).sum(-1) for tile in self._tiles]
+        losses = torch.stack(sums, -1).sum(-1, dtype=torch.float32).log_().add_(self._depth)
+        return self._mended(losses, hidden, wanted)
+
+    def _mended(self, losses: Tensor, hidden: Tensor, wanted: Tensor) -> Tensor:
+        """Computes anew the rare losses that are too large for that. Only here does a batch wait for its device."""
         if (saturated := losses > _DEPTH - 12).any():
             losses[saturated] = self._losses(hidden[saturated], wanted[saturated])
         return losses

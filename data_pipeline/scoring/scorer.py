@@ -41,6 +41,8 @@ class Scorer:
     """What was chosen: packed or single."""
     device: str
     """cpu, cuda or cuda:N."""
+    budget: int
+    """The most tokens in a batch of several windows."""
 
     def __init__(
         self,
@@ -75,7 +77,7 @@ class Scorer:
                 raise UserError(f"The model {model} does not fit in the GPU's memory. Choose a smaller one.") from error
         self.precision, self.path = first.plan.precision, first.plan.path
         self.device = device if ":" in device else devices[0].type
-        self._budget = batch_tokens(devices, loaded.config)
+        self.budget = batch_tokens(devices, loaded.config)
         self._threads = cores if self.device == "cpu" else _THREADS_PER_GPU * len(devices)
         self._started = itertools.count()
         self._local = threading.local()
@@ -94,7 +96,7 @@ class Scorer:
             yield from ordered_map(
                 self._pool,
                 lambda batch: self._score_batch(batch, ended),
-                batched(windows, self._budget),
+                batched(windows, self.budget),
                 ahead=3 * self._threads,
             )
         finally:

@@ -6,7 +6,7 @@ import torch
 
 from data_pipeline.scoring import attention, hardware
 from data_pipeline.scoring.engine import Engine, Plan
-from data_pipeline.scoring.head import find_logit_rule
+from data_pipeline.scoring.head import TiledHead, find_logit_rule
 from data_pipeline.scoring.loading import load_model
 from data_pipeline_tests.scoring.models import (
     FAMILIES,
@@ -32,6 +32,15 @@ def test_family_on_a_gpu(family, tmp_path):
             losses = np.concatenate(list(scorer.score(WINDOWS)))
         assert (scorer.device, scorer.path) == ("cuda:0", FAMILIES[family][0])
         assert token_error(losses, expected, WINDOWS, shortest=64) < tolerance
+
+
+@needs_gpu
+def test_losses_beyond_the_range_of_exp_on_a_gpu(tmp_path):
+    folder = save_model("llama", tmp_path, spread=4.0)
+    expected = naive_losses(folder, WINDOWS)
+    assert expected[0] / WINDOWS[0].scored > 100
+    with open_scorer(folder, device="cuda:0") as scorer:
+        assert np.allclose(np.concatenate(list(scorer.score(WINDOWS))), expected, rtol=1e-3)
 
 
 @needs_gpu
@@ -63,6 +72,7 @@ def test_a_gpu_that_fills_up_splits_its_batches(llama):
 def test_a_batch_is_queued_without_waiting_for_the_device(family, tmp_path, monkeypatch):
     """The meta device holds no values, so reading one raises. It also checks the kernels' arguments and devices."""
     monkeypatch.setattr(attention, "_flash_applies", lambda query, _: query.is_meta)
+    monkeypatch.setattr(TiledHead, "_mended", lambda _, losses, *__: losses)  # The last step, which does wait.
     model = load_model(save_model(family, tmp_path))
     engine = Engine(model, Plan("packed", "bf16", find_logit_rule(model), 0), torch.device("meta"))
     losses = engine.token_losses(WINDOWS)

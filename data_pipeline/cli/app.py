@@ -120,6 +120,34 @@ def clean(
     raise typer.Exit(0 if clean_sources(_config(context, config), source, dry_run=dry_run, scores=scores) else 1)
 
 
+# Megatron's flags take several values each, which argparse allows and typer does not.
+_PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+
+
+@app.command(context_settings=_PASS_ON)
+def preprocess(context: typer.Context) -> None:
+    """Tokenize documents, as Megatron's preprocess_data.py does."""
+    from data_pipeline.cli import megatron
+
+    megatron.preprocess(context.args)
+
+
+@app.command(context_settings=_PASS_ON)
+def preprocess_nmt(context: typer.Context) -> None:
+    """Tokenize aligned lines, as Megatron's preprocess_data_nmt.py does."""
+    from data_pipeline.cli import megatron
+
+    megatron.preprocess_nmt(context.args)
+
+
+@app.command(context_settings=_PASS_ON)
+def merge(context: typer.Context) -> None:
+    """Join indexed datasets, as Megatron's merge_datasets.py does."""
+    from data_pipeline.cli import megatron
+
+    megatron.merge(context.args)
+
+
 def main() -> None:
     collect_seldom()
     try:

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,35 +21,48 @@ _PIECE_ROWS = 1024
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
+class OpenTable(NamedTuple):
+    schema: pa.Schema
+    pieces: Iterator[pa.RecordBatch]
+    first_row: int
+
+
 def row_group_sizes(source: Reading, file: RawFile) -> list[int]:
     with _open_seekable(source, file) as stream:
         metadata = pq.ParquetFile(stream).metadata
     return [metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups)]
 
 
-def read_parquet(source: Reading, file: RawFile, start: int, stop: int | None, skip: int) -> Iterator[Batch]:
-    """Reads the row groups in [start, stop)."""
-    with _open_seekable(source, file) as stream:
-        parquet = pq.ParquetFile(stream, buffer_size=_PIECE_BYTES, pre_buffer=False, page_checksum_verification=True)
-        check_columns(parquet.schema_arrow, source)
-        first_row = sum(parquet.metadata.row_group(index).num_rows for index in range(start))
-        groups = range(start, parquet.num_row_groups if stop is None else stop)
-        pieces = _parquet_pieces(parquet, groups)
-        yield from table_batches(pieces, source, skip=skip, first_row=first_row)
+def read_table(source: Reading, file: RawFile, start: int, stop: int | None, skip: int) -> Iterator[Batch]:
+    with open_table(source, file, start, stop) as table:
+        check_columns(table.schema, source)
+        yield from table_batches(table.pieces, source, skip=skip, first_row=table.first_row)
 
 
-def read_arrow(source: Reading, file: RawFile, skip: int) -> Iterator[Batch]:
-    """Reads either layout: the file (Feather), or the stream that `datasets` writes."""
+@contextmanager
+def open_table(source: Reading, file: RawFile, start: int, stop: int | None) -> Iterator[OpenTable]:
+    """Parquet's row groups in [start, stop), or all of an Arrow file."""
     with _open_seekable(source, file) as stream:
-        is_file = stream.read(6) == b"ARROW1"
-        # Arrow itself takes a stream that stops between two batches for a whole one.
-        if not is_file and streams.tail(stream, len(_END_OF_STREAM)) != _END_OF_STREAM:
-            raise EOFError("Arrow's end-of-stream marker is missing")
-        stream.seek(0)
-        reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
-        check_columns(reader.schema, source)
-        pieces = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
-        yield from table_batches(map(_checked, pieces), source, skip=skip)
+        yield _open_parquet(stream, start, stop) if file.format == "parquet" else _open_arrow(stream)
+
+
+def _open_parquet(stream: BinaryIO, start: int, stop: int | None) -> OpenTable:
+    parquet = pq.ParquetFile(stream, buffer_size=_PIECE_BYTES, pre_buffer=False, page_checksum_verification=True)
+    first_row = sum(parquet.metadata.row_group(index).num_rows for index in range(start))
+    groups = range(start, parquet.num_row_groups if stop is None else stop)
+    return OpenTable(parquet.schema_arrow, _parquet_pieces(parquet, groups), first_row)
+
+
+def _open_arrow(stream: BinaryIO) -> OpenTable:
+    """Either layout: the file (Feather), or the stream that `datasets` writes."""
+    is_file = stream.read(6) == b"ARROW1"
+    # Arrow itself takes a stream that stops between two batches for a whole one.
+    if not is_file and streams.tail(stream, len(_END_OF_STREAM)) != _END_OF_STREAM:
+        raise EOFError("Arrow's end-of-stream marker is missing")
+    stream.seek(0)
+    reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
+    pieces = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+    return OpenTable(reader.schema, map(_checked, pieces), 0)
 
 
 def _checked(piece: pa.RecordBatch) -> pa.RecordBatch:

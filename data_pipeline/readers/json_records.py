@@ -11,7 +11,7 @@ import msgspec
 from data_pipeline.config.reading import Reading
 from data_pipeline.readers.records import Batch, Record, table_of, unreadable, why_not_utf8
 
-_MISSING: Any = object()
+MISSING: Any = object()
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _KINDS = {dict: "an object", list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 
@@ -32,8 +32,8 @@ def parse(pieces: Sequence[bytes], source: Reading, *, are_lines: bool) -> Batch
         # The usual record takes this branch, which is written out because a call costs a third of its time.
         try:
             fields = _decode(piece)
-            text = (fields.pop(text_field) if flat else _take(fields, text_field)).encode()
-            name = fields.pop(id_field, None) if flat else _take(fields, id_field, None)
+            text = (fields.pop(text_field) if flat else take_field(fields, text_field)).encode()
+            name = fields.pop(id_field, None) if flat else take_field(fields, id_field, None)
             name = name.encode() if type(name) is str else None if name is None else _encode(name)
             meta, problem = _encode(fields) if fields else None, None
         except (msgspec.DecodeError, ValueError, KeyError, AttributeError, RecursionError):
@@ -51,7 +51,8 @@ def parse(pieces: Sequence[bytes], source: Reading, *, are_lines: bool) -> Batch
     return Batch(table, len(pieces) if are_lines else 0, repaired)
 
 
-def _parse_unusual(piece: bytes, source: Reading) -> tuple[Record, bool]:
+def parse_object(piece: bytes) -> tuple[dict[str, Any] | Record, bool]:
+    """The fields, or else the record to set aside; and whether a lone surrogate was repaired."""
     try:
         fields, repaired = _load(piece)
     except (ValueError, RecursionError) as error:
@@ -59,16 +60,23 @@ def _parse_unusual(piece: bytes, source: Reading) -> tuple[Record, bool]:
         return unreadable(None, why, piece, at), False
     if not isinstance(fields, dict):
         hint = " (if the file is one array, set `format: json`)" if isinstance(fields, list) else ""
-        return unreadable(None, f"{_kind(fields)} instead of an object{hint}", piece), False
-    text = _take(fields, source.text_field)
-    name = _take(fields, source.id_field, None)
+        return unreadable(None, f"{kind_of(fields)} instead of an object{hint}", piece), False
+    return fields, repaired
+
+
+def _parse_unusual(piece: bytes, source: Reading) -> tuple[Record, bool]:
+    fields, repaired = parse_object(piece)
+    if isinstance(fields, Record):
+        return fields, False
+    text = take_field(fields, source.text_field)
+    name = take_field(fields, source.id_field, None)
     name = name.encode() if isinstance(name, str) else None if name is None else _encode(name)
     meta = _encode(fields) if fields else None
-    if text is _MISSING:
+    if text is MISSING:
         return Record(None, name, None, meta), repaired
     if text is None or isinstance(text, str):
         return Record(None, name, (text or "").encode(), meta), repaired
-    problem = unreadable(None, f"'{source.text_field}' is {_kind(text)}, not a string", _encode(text)).problem
+    problem = unreadable(None, f"'{source.text_field}' is {kind_of(text)}, not a string", _encode(text)).problem
     return Record(None, name, None, meta, problem), repaired
 
 
@@ -82,7 +90,7 @@ def _load(piece: bytes) -> tuple[Any, bool]:
     return (json.loads(mended), True) if count else (value, False)
 
 
-def _take(fields: dict[str, Any], path: str, default: Any = _MISSING) -> Any:
+def take_field(fields: dict[str, Any], path: str, default: Any = MISSING) -> Any:
     """Removes and returns a field. A key that is spelled with the dot wins over a nested one."""
     if path in fields:
         return fields.pop(path)
@@ -90,8 +98,8 @@ def _take(fields: dict[str, Any], path: str, default: Any = _MISSING) -> Any:
     inner = fields.get(outer)
     if not dot or not isinstance(inner, dict):
         return default
-    value = _take(inner, rest)
-    if value is _MISSING:
+    value = take_field(inner, rest)
+    if value is MISSING:
         return default
     if not inner:
         del fields[outer]
@@ -108,5 +116,5 @@ def _cause(error: Exception, piece: bytes) -> str:
     return "nested too deeply" if isinstance(error, RecursionError) else "a number is too long"
 
 
-def _kind(value: object) -> str:
+def kind_of(value: object) -> str:
     return _KINDS.get(type(value), "a number")

@@ -54,9 +54,14 @@ def _without_end(line: bytes) -> bytes:
 
 
 def _record(line: int, text: bytes) -> Record:
+    return set_aside(line, text) or Record(line, text=text)
+
+
+def set_aside(line: int, text: bytes) -> Record | None:
+    """The unreadable record, if these bytes are not text."""
     if fault := records.why_not_utf8(text):
         return records.unreadable(line, fault[0], text, fault[1])
     # UTF-16 without its mark, and the holes that a crash leaves in a file, are valid UTF-8 too.
     if (at := text.find(b"\0")) >= 0:
         return records.unreadable(line, "zero bytes (if the file is UTF-16, set `encoding`)", text, at)
-    return Record(line, text=text)
+    return None

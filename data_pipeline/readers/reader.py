@@ -6,7 +6,7 @@ names the file; it never comes up short.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, repeat
 from typing import BinaryIO
 
 import msgspec
@@ -37,49 +37,45 @@ class Part(msgspec.Struct, frozen=True):
     """Likewise, and exclusive. None is the end of the file."""
 
 
-def split(source: Reading, file: RawFile) -> list[Part]:
-    """A file's parts, in order. Small files are not opened."""
-    with _naming(file):
-        cuts = [] if names.compression_of(file.name) else _cuts(source, file)
+def split(source: Reading, file: RawFile, size: int | None = None) -> list[Part]:
+    """A file's parts, in order, of about `size` bytes (default: PART_BYTES). Small files are not opened."""
+    with naming(file):
+        cuts = [] if names.compression_of(file.name) else _cuts(source, file, size or PART_BYTES)
     return [Part(file, start, stop) for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
 
 
 def read(source: Reading, part: Part, *, skip: int = 0) -> Iterator[Batch]:
     """Streams a part's batches, but for the first `skip`. The source's `limit` is left to the caller."""
-    with _naming(part.file):
-        yield from _batches(source, part, skip)
+    with naming(part.file):
+        yield from batches(source, part, skip)
 
 
-def _cuts(source: Reading, file: RawFile) -> list[int]:
+def _cuts(source: Reading, file: RawFile, part_bytes: int) -> list[int]:
     # Parquet is compressed inside, so a smaller file can already hold several parts.
-    if file.format == "parquet" and file.size > PART_BYTES // 4:
+    if file.format == "parquet" and file.size > part_bytes // 4:
         from data_pipeline.readers.columnar import row_group_sizes
 
         cuts, total = [], 0
         for index, size in enumerate(row_group_sizes(source, file)):
-            if total >= PART_BYTES:
+            if total >= part_bytes:
                 cuts.append(index)
                 total = 0
             total += size
         return cuts
     can_seek = source.encoding == "utf-8" and not remote.is_http(origin_of(source))
-    if file.size <= PART_BYTES or not can_seek or file.format not in ("jsonl", "json"):
+    if file.size <= part_bytes or not can_seek or file.format not in ("jsonl", "json"):
         return []
     with streams.open_utf8(source, file) as stream:
-        return list(range(PART_BYTES, file.size, PART_BYTES)) if _is_json_lines(file, stream) else []
+        return list(range(part_bytes, file.size, part_bytes)) if _is_json_lines(file, stream) else []
 
 
-def _batches(source: Reading, part: Part, skip: int) -> Iterator[Batch]:
+def batches(source: Reading, part: Part, skip: int) -> Iterator[Batch]:
     file = part.file
     # The table readers are imported late, so that a worker on JSON Lines loads neither Parquet nor Arrow's kernels.
-    if file.format == "parquet":
-        from data_pipeline.readers.columnar import read_parquet
+    if file.format in ("parquet", "arrow"):
+        from data_pipeline.readers.columnar import read_table
 
-        yield from read_parquet(source, file, part.start, part.stop, skip)
-    elif file.format == "arrow":
-        from data_pipeline.readers.columnar import read_arrow
-
-        yield from read_arrow(source, file, skip)
+        yield from read_table(source, file, part.start, part.stop, skip)
     elif file.format == "datasets":
         from data_pipeline.readers.hub_datasets import stream_pieces
         from data_pipeline.readers.tables import table_batches
@@ -99,12 +95,16 @@ def _text_batches(source: Reading, part: Part, stream: BinaryIO, skip: int) -> I
         yield from read_text(stream, source.document_per or ("line" if source.dataset else "file"), skip)
     elif kind in ("csv", "tsv"):
         yield from read_delimited(stream, source, "," if kind == "csv" else "\t", skip)
-    elif part.start or _is_json_lines(part.file, stream):
-        for lines in islice(line_batches(stream, part.start, part.stop), skip, None):
-            yield json_records.parse(lines, source, are_lines=True)
     else:
-        for values in records.grouped(((value, len(value)) for value in json_values(stream)), skip):
-            yield json_records.parse(values, source, are_lines=False)
+        for values, are_lines in json_batches(part, stream, skip):
+            yield json_records.parse(values, source, are_lines=are_lines)
+
+
+def json_batches(part: Part, stream: BinaryIO, skip: int) -> Iterator[tuple[list[bytes], bool]]:
+    """Each batch's unparsed values, and whether they are the file's lines."""
+    if part.start or _is_json_lines(part.file, stream):
+        return zip(islice(line_batches(stream, part.start, part.stop), skip, None), repeat(True))
+    return zip(records.grouped(((value, len(value)) for value in json_values(stream)), skip), repeat(False))
 
 
 def _is_json_lines(file: RawFile, stream: BinaryIO) -> bool:
@@ -112,7 +112,7 @@ def _is_json_lines(file: RawFile, stream: BinaryIO) -> bool:
 
 
 @contextmanager
-def _naming(file: RawFile) -> Iterator[None]:
+def naming(file: RawFile) -> Iterator[None]:
     try:
         yield
     except UserError as error:

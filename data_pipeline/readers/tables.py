@@ -32,6 +32,16 @@ def check_columns(schema: pa.Schema, source: Reading) -> None:
     _take_text(pa.Table.from_batches([], schema), source)
 
 
+def take_texts(table: pa.Table, source: Reading) -> tuple[pa.Array, pa.Array, np.ndarray]:
+    """A text column that may hold lists: all its texts, a problem for each invalid one, and each row's count."""
+    column, _ = _take(table, source.text_field)
+    counts = np.ones(len(table), np.int64)
+    if column is not None and isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        counts = pc.list_value_length(column).fill_null(0).to_numpy()
+        table = pa.table({source.text_field: pc.list_flatten(column)})
+    return (*_as_text(_take_text(table, source)[0]), counts)
+
+
 def _regroup(pieces: Iterable[pa.RecordBatch], source: Reading, row: int) -> Iterator[list[pa.RecordBatch]]:
     group: list[pa.RecordBatch] = []
     size = count = 0

@@ -47,7 +47,7 @@ class Pretrained:
             return _with_companions(Path(self.name))
         # Only weights that are not here yet are worth a progress bar.
         bar = patterns is MODEL_FILES and os.isatty(2) and not any(self.fetch(TOKENIZER_FILES).glob("*.safetensors"))
-        return _download(self.name, self.version, patterns, self.setting, bar=bar)
+        return download(self.name, patterns, self.setting, self.version, bar=bar)
 
 
 def resolve(root: Place, name: str, revision: str | None, patterns: list[str], setting: str) -> Pretrained:
@@ -60,7 +60,7 @@ def resolve(root: Place, name: str, revision: str | None, patterns: list[str], s
     if files:
         version = fingerprint({file.name: _checksum(file) for file in files})
     elif root.staging:
-        version = _download(name, revision, TOKENIZER_FILES, setting).name
+        version = download(name, TOKENIZER_FILES, setting, revision).name
     else:
         version = NOT_USED_YET
     if root.staging:
@@ -90,7 +90,7 @@ def _checksum(file: Path) -> str:
         return checksum(stream)
 
 
-def _download(name: str, revision: str | None, patterns: list[str], setting: str, *, bar: bool = False) -> Path:
+def download(name: str, patterns: list[str], setting: str, revision: str | None = None, *, bar: bool = False) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import errors, snapshot_download, utils
 

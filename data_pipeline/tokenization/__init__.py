@@ -1,1 +1,1 @@
-"""Text to token ids, exactly as the Hugging Face tokenizer gives them."""
+"""Text to token ids, exactly as the tokenizer's own library gives them."""

@@ -1,57 +1,42 @@
-"""The Hugging Face tokenizer itself: it defines the right ids, and gives them wherever gigatoken cannot."""
+"""The tokenizer's own library: it defines the right ids, and gives them wherever no quicker way can."""
 
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
-import msgspec
-import tokenizers
-
-from data_pipeline.tokenization.spec import TokenizerSpec, load_transformers_tokenizer
+from data_pipeline.formats.ragged import Ragged
+from data_pipeline.tokenization.spec import TokenizerSpec
 
 
-class Reference:
-    def __init__(self, spec: TokenizerSpec) -> None:
-        self._spec = spec
-        self._tokenizer: Any
-        if spec.definition is None:
-            self._tokenizer = load_transformers_tokenizer(Path(str(spec.folder)))
-            return
-        definition = msgspec.json.decode(spec.definition)
-        model = definition["model"]
-        if not spec.parse_special_tokens and model["type"] in ("Unigram", "WordLevel"):
-            _respell_special_words(definition)
-        self._tokenizer = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(definition))
-        self._tokenizer.encode_special_tokens = not spec.parse_special_tokens
-        if model["type"] == "Unigram":
-            # The library's JSON parser rounds the scores' last bits, which is enough to break ties the other way.
-            vocabulary = [(word, score) for word, score in model["vocab"]]
-            self._tokenizer.model = tokenizers.models.Unigram(vocabulary, model["unk_id"], model["byte_fallback"])
-
-    def encode(self, texts: list[str]) -> list[list[int]]:
+class Reference(Protocol):
+    def encode(self, texts: list[str]) -> Ragged:
         """With no special token added."""
-        if self._spec.definition is not None:
-            return [encoded.ids for encoded in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
-        split = not self._spec.parse_special_tokens
-        return [self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=split) for text in texts]
+
+    def decode(self, ids: list[int]) -> str:
+        """With the special tokens spelled out."""
+
+    def parsed_tokens(self) -> Sequence[str]:
+        """Spellings that it looks for in a text before it does anything else."""
+
+    def joined_to_spaces(self) -> set[str] | None:
+        """The characters whose ids may depend on what lies past a space after them. None if any might."""
+
+    def load_gigatoken(self) -> Callable[[Ragged], Ragged] | None:
+        """An unchecked encoder of UTF-8 texts, if gigatoken accepts this tokenizer."""
+
+
+def load_reference(spec: TokenizerSpec) -> Reference:
+    if spec.library == "sentencepiece":
+        from data_pipeline.tokenization.sentence_piece import SentencePiece
+
+        return SentencePiece(spec)
+    if spec.library == "tiktoken":
+        from data_pipeline.tokenization.ranks import Tiktoken
+
+        return Tiktoken(spec)
+    from data_pipeline.tokenization.hugging_face import HuggingFace
+
+    return HuggingFace(spec)
 
 
 def decode(spec: TokenizerSpec, ids: list[int]) -> str:
-    """With the special tokens spelled out."""
-    if spec.definition is None:
-        return load_transformers_tokenizer(Path(str(spec.folder))).decode(ids)
-    return tokenizers.Tokenizer.from_str(spec.definition).decode(ids, skip_special_tokens=False)
-
-
-def _respell_special_words(definition: dict[str, Any]) -> None:
-    """Unigram and word-level models hold `</s>` as a word like any other, so they would still find it in text.
-
-    It is respelled with a noncharacter, keeping its id.
-    """
-    model, respelled = definition["model"], {}
-    for token in definition["added_tokens"]:
-        if token["special"] and token["content"] != model.get("unk_token"):
-            respelled[token["content"]] = token["content"] = f"\U0010ffff{token['id']}\U0010ffff"
-    if model["type"] == "Unigram":
-        model["vocab"] = [(respelled.get(word, word), score) for word, score in model["vocab"]]
-    else:
-        model["vocab"] = {respelled.get(word, word): number for word, number in model["vocab"].items()}
+    return load_reference(spec).decode(ids)

@@ -1,7 +1,8 @@
 """A tokenizer reduced to plain data, so that it can be stored, compared and rebuilt without importing transformers."""
 
+from collections.abc import Container
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -16,7 +17,7 @@ UINT16_VOCABULARY = 65_500
 
 class TokenizerSpec(msgspec.Struct, frozen=True):
     definition: str | None
-    """The `tokenizers` JSON. None for the few tokenizers that exist only as Python classes."""
+    """JSON, in a form that depends on `library`. None for the few tokenizers that exist only as Python classes."""
     folder: str | None
     """Where such a tokenizer is loaded from."""
     encoding: str
@@ -28,38 +29,48 @@ class TokenizerSpec(msgspec.Struct, frozen=True):
     template_bos: int | None
     """The token that the tokenizer's own template puts first."""
     eod: int | None
+    library: Literal["tokenizers", "sentencepiece", "tiktoken", "integers"] = "tokenizers"
+    """What defines the right ids."""
 
     @property
     def dtype(self) -> str:
         return "uint16" if self.vocab_size < UINT16_VOCABULARY else "int32"
 
 
-def load_transformers_tokenizer(location: Path) -> Any:
+def load_transformers_tokenizer(location: Path, name: str | None = None) -> Any:
+    """`location` is a folder or a `tokenizer.json`; messages call it `name`."""
     import transformers
 
     transformers.logging.set_verbosity_error()
-    if location.is_file():
-        return transformers.PreTrainedTokenizerFast(tokenizer_file=str(location))
-    return transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+    try:
+        if location.is_file():
+            return transformers.PreTrainedTokenizerFast(tokenizer_file=str(location))
+        return transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+    except Exception as error:  # `tokenizers` raises plain Exception.
+        raise cannot_load(name or location, error) from error
+
+
+def cannot_load(name: Path | str, cause: Exception | str) -> UserError:
+    return UserError(f"Cannot load a tokenizer from {name}: {' '.join(str(cause).split())[:300]}")
 
 
 def describe_tokenizer(
     location: Path, *, eod: str | None = None, parse_special_tokens: bool = False, name: str | None = None
 ) -> TokenizerSpec:
-    """`location` is a folder or a `tokenizer.json`; messages call it `name`."""
-    name = name or str(location)
-    try:
-        tokenizer = load_transformers_tokenizer(location)
-    except Exception as error:  # `tokenizers` raises plain Exception.
-        raise UserError(f"Cannot load a tokenizer from {name}: {' '.join(str(error).split())[:300]}") from error
+    """A Hugging Face tokenizer, from a folder or a `tokenizer.json`."""
+    tokenizer = load_transformers_tokenizer(location, name)
+    return describe_loaded(tokenizer, location, name or str(location), eod, parse_special_tokens)
+
+
+def describe_loaded(
+    tokenizer: Any, location: Path, name: str, eod: str | None, parse_special_tokens: bool
+) -> TokenizerSpec:
     vocabulary = tokenizer.get_vocab()
     # From a model's config.json alone, transformers builds a tokenizer that knows only its special tokens.
     if not set(vocabulary.values()) - set(tokenizer.all_special_ids):
-        raise UserError(f"Cannot load a tokenizer from {name}: it has no vocabulary file")
-    if eod is not None and eod not in vocabulary:
-        raise UserError(f"tokenizer.eod: {eod!r} is not a token of {name}")
-    usual = [token for token in USUAL_END_TOKENS if token in tokenizer.get_added_vocab()]
-    end = eod or tokenizer.eos_token or tokenizer.sep_token or (usual[0] if len(usual) == 1 else None)
+        raise cannot_load(name, "it has no vocabulary file")
+    check_eod(eod, vocabulary, name)
+    end = eod or tokenizer.eos_token or tokenizer.sep_token or usual_end(tokenizer.get_added_vocab())
     eod_id = vocabulary.get(end)
 
     definition = None
@@ -73,9 +84,19 @@ def describe_tokenizer(
         parse_special_tokens=parse_special_tokens,
         vocab_size=max(vocabulary.values()) + 1,
         bos=tokenizer.bos_token_id,
-        template_bos=_template_bos(tokenizer),
+        template_bos=next(iter(template_of(tokenizer)[0]), None),
         eod=eod_id,
     )
+
+
+def check_eod(eod: str | None, tokens: Container[str], name: Path | str) -> None:
+    if eod is not None and eod not in tokens:
+        raise UserError(f"tokenizer.eod: {eod!r} is not a token of {name}")
+
+
+def usual_end(special_tokens: Container[str]) -> str | None:
+    usual = [token for token in USUAL_END_TOKENS if token in special_tokens]
+    return usual[0] if len(usual) == 1 else None
 
 
 def _plain_definition(text: str, special_ids: set[int | None]) -> dict[str, Any]:
@@ -88,6 +109,8 @@ def _plain_definition(text: str, special_ids: set[int | None]) -> dict[str, Any]
     return definition
 
 
-def _template_bos(tokenizer: Any) -> int | None:
+def template_of(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that a `transformers` tokenizer puts before and after a text."""
     bare, framed = tokenizer.encode("a", add_special_tokens=False), tokenizer.encode("a")
-    return framed[0] if framed[: len(bare)] != bare else None
+    start = next((at for at in range(len(framed)) if framed[at : at + len(bare)] == bare), 0)
+    return framed[:start], framed[start + len(bare) :]

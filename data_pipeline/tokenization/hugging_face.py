@@ -1,0 +1,103 @@
+"""The reference for Hugging Face tokenizers."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tokenizers
+
+from data_pipeline.formats.ragged import Ragged
+from data_pipeline.tokenization.fast import encode_with
+from data_pipeline.tokenization.spec import TokenizerSpec, load_transformers_tokenizer
+
+# These change a character by looking no further than the word that it is in, or the ends of the text.
+_LOCAL_NORMALIZERS = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Nmt", "Precompiled", "Strip"}
+_SPACE_SPLITTERS = {"BertPreTokenizer", "ByteLevel", "Metaspace", "Whitespace", "WhitespaceSplit"}
+
+
+class HuggingFace:
+    def __init__(self, spec: TokenizerSpec) -> None:
+        self._spec = spec
+        self._tokenizer: Any
+        self._added: list[dict[str, Any]] = []
+        self._splits_at_spaces = False
+        if spec.definition is None:
+            self._tokenizer = load_transformers_tokenizer(Path(str(spec.folder)))
+            return
+        definition = msgspec.json.decode(spec.definition)
+        self._added = [dict(token) for token in definition["added_tokens"]]
+        self._splits_at_spaces = _splits_at_spaces(definition)
+        model = definition["model"]
+        if not spec.parse_special_tokens and model["type"] in ("Unigram", "WordLevel"):
+            _respell_special_words(definition)
+        self._tokenizer = tokenizers.Tokenizer.from_buffer(msgspec.json.encode(definition))
+        self._tokenizer.encode_special_tokens = not spec.parse_special_tokens
+        if model["type"] == "Unigram":
+            # The library's JSON parser rounds the scores' last bits, which is enough to break ties the other way.
+            vocabulary = [(word, score) for word, score in model["vocab"]]
+            self._tokenizer.model = tokenizers.models.Unigram(vocabulary, model["unk_id"], model["byte_fallback"])
+
+    def encode(self, texts: list[str]) -> Ragged:
+        if self._spec.definition is not None:
+            ids = [encoded.ids for encoded in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+        else:
+            split = not self._spec.parse_special_tokens
+            ids = [self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=split) for text in texts]
+        return Ragged.from_lists(ids, self._spec.dtype)
+
+    def decode(self, ids: list[int]) -> str:
+        if self._spec.definition is None:
+            return self._tokenizer.decode(ids)
+        # Not the loaded one, whose special words may be respelled.
+        return tokenizers.Tokenizer.from_str(self._spec.definition).decode(ids, skip_special_tokens=False)
+
+    def parsed_tokens(self) -> list[str]:
+        return [token["content"] for token in self._added]
+
+    def joined_to_spaces(self) -> set[str] | None:
+        return set() if self._splits_at_spaces else None
+
+    def load_gigatoken(self) -> Callable[[Ragged], Ragged] | None:
+        if self._spec.definition is None:
+            return None
+        import gigatoken
+
+        sections = msgspec.json.decode(self._spec.definition, type=dict[str, msgspec.Raw])
+        added = [token for token in self._added if self._spec.parse_special_tokens or not token["special"]]
+        try:
+            fast = gigatoken.Tokenizer.from_json(msgspec.json.encode({**sections, "added_tokens": added}))
+        except (RuntimeError, ValueError):
+            return None
+        return partial(encode_with, fast, self._spec.dtype)
+
+
+def _splits_at_spaces(definition: dict[str, Any]) -> bool:
+    """Whether the model is given each word alone, and the same word whatever stands around it."""
+    for step in _steps(definition["normalizer"], "normalizers"):
+        if step["type"] not in _LOCAL_NORMALIZERS and step.get("pattern") != {"Regex": " {2,}"}:
+            return False
+    for step in _steps(definition["pre_tokenizer"], "pretokenizers"):
+        if step["type"] not in ("Digits", "Punctuation"):
+            return step["type"] in _SPACE_SPLITTERS and step.get("use_regex", True) and step.get("split", True)
+    return False
+
+
+def _steps(component: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
+    return [] if component is None else component.get(key, [component])
+
+
+def _respell_special_words(definition: dict[str, Any]) -> None:
+    """Unigram and word-level models hold `</s>` as a word like any other, so they would still find it in text.
+
+    It is respelled with a noncharacter, keeping its id.
+    """
+    model, respelled = definition["model"], {}
+    for token in definition["added_tokens"]:
+        if token["special"] and token["content"] != model.get("unk_token"):
+            respelled[token["content"]] = token["content"] = f"\U0010ffff{token['id']}\U0010ffff"
+    if model["type"] == "Unigram":
+        model["vocab"] = [(respelled.get(word, word), score) for word, score in model["vocab"]]
+    else:
+        model["vocab"] = {respelled.get(word, word): number for word, number in model["vocab"].items()}

@@ -1,0 +1,105 @@
+"""SentencePiece's `.model` files, and the reference for them."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+from sentencepiece import SentencePieceProcessor
+
+from data_pipeline.formats.ragged import Ragged
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.tokenization.fast import threads
+from data_pipeline.tokenization.spec import TokenizerSpec, cannot_load, check_eod
+
+SPACE = "\u2581"
+_BUILT_IN_NORMALIZERS = ("identity", "nfkc", "nfkc_cf", "nmt_nfkc", "nmt_nfkc_cf")
+
+
+class _Definition(msgspec.Struct):
+    model: bytes
+    parsed: dict[str, int]
+    """The special tokens that are looked for in text."""
+
+
+def describe_sentencepiece(
+    file: Path, *, eod: str | None = None, parse_special_tokens: bool = False, added: Sequence[str] = ()
+) -> TokenizerSpec:
+    """`added` tokens are always parsed. Those that the model lacks get the ids after its own."""
+    model = file.read_bytes()
+    try:
+        processor = SentencePieceProcessor()
+        processor.load_from_serialized_proto(model)
+    except (OSError, RuntimeError, ValueError):
+        raise cannot_load(file, "it is not a SentencePiece model, or is cut short") from None
+    pieces = {processor.id_to_piece(number): number for number in range(len(processor))}
+    check_eod(eod, pieces, file)
+    end = processor.eos_id() if eod is None else pieces[eod]
+    parsed = {piece: n for piece, n in pieces.items() if parse_special_tokens and processor.is_control(n)}
+    parsed |= {token: pieces.setdefault(token, len(pieces)) for token in added}
+    definition = msgspec.json.encode(_Definition(model, parsed)).decode()
+    return TokenizerSpec(
+        definition=definition,
+        folder=None,
+        encoding=fingerprint(definition, parse_special_tokens and end),
+        parse_special_tokens=parse_special_tokens,
+        vocab_size=len(pieces),
+        bos=processor.bos_id() if processor.bos_id() >= 0 else None,
+        template_bos=None,
+        eod=end if end >= 0 else None,
+        library="sentencepiece",
+    )
+
+
+class SentencePiece:
+    def __init__(self, spec: TokenizerSpec) -> None:
+        definition = msgspec.json.decode(spec.definition or "", type=_Definition)
+        self._model, self._parsed, self._dtype = definition.model, definition.parsed, spec.dtype
+        self._processor = SentencePieceProcessor(model_proto=self._model)
+        self._special = re.compile(f"({'|'.join(map(re.escape, self._parsed))})")
+
+    def encode(self, texts: list[str]) -> Ragged:
+        ids = self._processor.encode(texts, num_threads=threads())
+        for row, text in enumerate(texts if self._parsed else ()):
+            if len(parts := self._special.split(text)) > 1:
+                ids[row] = self._encode_parts(parts)
+        return Ragged.from_lists(ids, self._dtype)
+
+    def _encode_parts(self, parts: list[str]) -> list[int]:
+        """Text and special tokens in turn. As in Megatron, text between two of those loses a lone leading space."""
+        ids: list[int] = []
+        for text, token in zip(parts[::2], parts[1::2], strict=False):
+            own = self._processor.encode(text)
+            lone_space = bool(ids) and own[:1] == [self._processor.piece_to_id(SPACE)]
+            ids += [*own[lone_space:], self._parsed[token]]
+        return ids + self._processor.encode(parts[-1])
+
+    def decode(self, ids: list[int]) -> str:
+        # The library decodes a control token as nothing.
+        controls = [at for at, number in enumerate(ids) if self._processor.is_control(number)]
+        text = ""
+        for last, at in pairwise([-1, *controls, len(ids)]):
+            text += self._processor.decode(ids[last + 1 : at]) + "".join(self._processor.id_to_piece(ids[at : at + 1]))
+        return text
+
+    def parsed_tokens(self) -> list[str]:
+        return list(self._parsed)
+
+    def joined_to_spaces(self) -> set[str] | None:
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+        model = ModelProto.FromString(self._model)
+        # Unigram adds up rounded scores along the whole text, so how a tie falls depends on all that came before.
+        if (
+            model.trainer_spec.model_type != TrainerSpec.BPE
+            or model.trainer_spec.treat_whitespace_as_suffix
+            or model.normalizer_spec.name not in _BUILT_IN_NORMALIZERS
+            or any(piece.type == piece.UNUSED for piece in model.pieces)
+            or self._parsed
+        ):
+            return None
+        return {one for piece in model.pieces for one, after in pairwise(piece.piece) if after in (SPACE, " ")}
+
+    def load_gigatoken(self) -> None:
+        """It would follow the conversion to `tokenizers`, whose normalizer is not SentencePiece's."""

@@ -1,0 +1,1 @@
+"""Megatron-LM's preprocessing tools, on the pipeline's readers, encoders and writers."""

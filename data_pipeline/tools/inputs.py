@@ -1,0 +1,55 @@
+"""The files that `--input` names, and their parts."""
+
+import logging
+import os
+import re
+from typing import Any
+
+from msgspec.structs import replace
+from pydantic import ValidationError
+
+from data_pipeline.config.reading import Reading
+from data_pipeline.errors import UserError
+from data_pipeline.readers import names, remote, streams
+from data_pipeline.readers.listing import RawFile, list_source
+from data_pipeline.readers.reader import Part, naming, split
+
+log = logging.getLogger(__name__)
+
+READING_SETTINGS = ("format", "encoding", "document_per", "delimiter", "quoting", "header_line", "exclude")
+# Small parts keep memory low and every worker busy; they grow only so that there are not too many.
+PART_BYTES = 4 << 20
+MOST_PARTS = 20_000
+_OPENS_AN_OBJECT = re.compile(rb'\s*\{\s*"')
+
+
+def source_of(path: str, given: list[str], **defaults: Any) -> Reading:
+    """`given` has the `SETTING=VALUE` words of `--read`."""
+    settings = dict(word.partition("=")[::2] for word in given)
+    if unknown := [name for name in settings if name not in READING_SETTINGS]:
+        raise UserError(f"--read: '{unknown[0]}' is none of {', '.join(READING_SETTINGS)}.")
+    try:
+        return Reading(path=path if remote.is_url(path) else os.path.abspath(path), **defaults | settings)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(f"--read {first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}") from None
+
+
+def parts_of(source: Reading) -> list[Part]:
+    """Megatron takes any file for JSON Lines. So does this, where the name says nothing else or the content says so."""
+    path = source.path or ""
+    unnamed = not source.format and not names.format_of(path) and os.path.isfile(path)
+    listing = list_source(source.model_copy(update={"format": "jsonl"}) if unnamed else source)
+    for name, why in listing.skipped.items():
+        log.warning("skipped %s: %s", name, why)
+    files = [replace(file, format="jsonl") if _is_misnamed(source, file) else file for file in listing.files]
+    # A power of two, so that adding a file seldom moves the parts of the others.
+    size = max(PART_BYTES, 1 << (sum(file.size for file in files) // MOST_PARTS).bit_length())
+    return [part for file in files for part in split(source, file, size)]
+
+
+def _is_misnamed(source: Reading, file: RawFile) -> bool:
+    if source.format or file.format != "text":
+        return False
+    with naming(file), streams.open_utf8(source, file) as stream:
+        return bool(_OPENS_AN_OBJECT.match(streams.head(stream)))

@@ -1,0 +1,71 @@
+"""A `.bin` and `.idx` pair that appears only when whole, and the hidden folder beside it in which it is made."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import BinaryIO
+
+from numpy.typing import DTypeLike
+
+from data_pipeline.errors import UserError
+from data_pipeline.formats.megatron import IndexWriter
+from data_pipeline.store.output import claim, open_output
+from data_pipeline.store.place import Place
+
+log = logging.getLogger(__name__)
+
+KEPT = "kept"
+"""The subfolder of a workspace that outlives a failed run."""
+
+
+@dataclass(frozen=True)
+class NewDataset:
+    tokens: BinaryIO
+    index: IndexWriter
+
+
+@dataclass(frozen=True)
+class Written:
+    prefix: str
+    documents: int
+    sequences: int
+    tokens: int
+
+    @classmethod
+    def of(cls, prefix: str, index: IndexWriter) -> "Written":
+        return cls(prefix, index.documents, index.sequences, index.tokens)
+
+
+@contextmanager
+def workspace(prefix: str) -> Iterator[Place]:
+    """Held by one process at a time, and removed at the end unless a failure leaves work to resume from."""
+    folder, name = os.path.split(prefix)
+    if not name:
+        raise UserError(f"--output-prefix: {prefix} is a folder; add the start of the files' names.")
+    with claim(os.path.join(folder, f".{name}.work"), name) as work:
+        try:
+            yield work
+        except BaseException:
+            if not (work / KEPT).names():
+                work.remove()
+            raise
+        work.remove()
+
+
+@contextmanager
+def new_dataset(work: Place, prefix: str, dtype: DTypeLike) -> Iterator[NewDataset]:
+    """Replaces the pair at `prefix` if the block succeeds."""
+    place = replace(open_output(prefix), staging=work.staging)
+    with work.scratch() as tokens, work.scratch() as listing, IndexWriter(dtype, tokens.parent) as index:
+        with tokens.open("wb") as stream:
+            yield NewDataset(stream, index)
+        with listing.open("wb") as stream:
+            index.write(stream)
+        # An old index must never stand beside new tokens.
+        place.with_suffix(".idx").remove()
+        place.with_suffix(".bin").take(tokens, durable=True)
+        place.with_suffix(".idx").take(listing, durable=True)
+    if (place / "cache").names():
+        log.warning("%s/cache holds Megatron's sample indices for an earlier dataset; delete it.", prefix)

@@ -1,0 +1,131 @@
+"""`preprocess` and `preprocess-nmt`: workers store chunks, and this process joins them in order as they come.
+
+Chunks are named by the recipe and by their file's identity, so a later run reuses exactly those that still hold.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from data_pipeline.config.reading import Reading
+from data_pipeline.errors import UserError
+from data_pipeline.execution.shards import Workers, map_shards
+from data_pipeline.progress import counted, track
+from data_pipeline.readers.pieces import count_lines
+from data_pipeline.readers.reader import Part
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.manifests import save_manifest
+from data_pipeline.store.place import Place
+from data_pipeline.tokenization.fast import Disagreement
+from data_pipeline.tools.chunks import load_chunk
+from data_pipeline.tools.encoding import RECIPE, Recipe, Task, encode_part, hand_of
+from data_pipeline.tools.output import KEPT, NewDataset, Written, new_dataset, workspace
+
+log = logging.getLogger(__name__)
+
+# Raise it when the same recipe and input give other chunks.
+VERSION = 1
+# Against the pipeline's steps, byte for byte: a slow tokenizer or Punkt is worth a pool much sooner.
+COST_OF_A_BYTE = 50
+
+
+@dataclass(frozen=True)
+class Job:
+    """One dataset to write."""
+
+    prefix: str
+    source: Reading
+    parts: list[Part]
+
+
+def preprocess(jobs: Sequence[Job], recipe: Recipe, workers: Workers) -> list[Written]:
+    """No dataset appears until all are complete."""
+    if repeated := [prefix for prefix, count in Counter(job.prefix for job in jobs).items() if count > 1]:
+        raise UserError(f"{repeated[0]} would be written twice.")
+    with ExitStack() as stack:
+        places = [stack.enter_context(workspace(job.prefix)) for job in jobs]
+        written = []
+        for job, work in zip(jobs, places, strict=True):
+            try:
+                written.append(_write(stack, job, recipe, work, workers, allow_fast=True))
+            except Disagreement as error:
+                log.warning("%s; starting again without gigatoken", error)
+                written.append(_write(stack, job, recipe, work, workers, allow_fast=False))
+        return written
+
+
+def check_aligned(jobs: Sequence[Job]) -> None:
+    counts = [sum(count_lines(job.source, part) for part in job.parts) for job in jobs] if len(jobs) > 1 else []
+    if len(set(counts)) > 1:
+        found = ", ".join(f"{job.source.path} has {counted(n, 'line')}" for job, n in zip(jobs, counts, strict=True))
+        raise UserError(f"The files are not aligned: {found}.")
+
+
+def _write(stack: ExitStack, job: Job, recipe: Recipe, work: Place, workers: Workers, *, allow_fast: bool) -> Written:
+    """Leaves it to `stack` to publish the dataset."""
+    folder, dtype = _prepare(work / KEPT, job, recipe), recipe.tokenizer.spec.dtype
+    if workers.cluster:
+        workers = replace(workers, cluster=replace(workers.cluster, shared=(str(folder), job.parts[0].file.location)))
+    tasks = [Task(job.source, part, folder, allow_fast) for part in job.parts]
+    with ExitStack() as attempt:
+        attempt.callback(_forget_if_unused, folder)
+        dataset = attempt.enter_context(new_dataset(work, job.prefix, dtype))
+        dealt, documents = [], 0
+        with closing(_chunks(tasks, workers, job.prefix)) as places:
+            for place in places:
+                dealt.append((place, documents))
+                documents += _append(dataset, place, dtype, -documents, recipe.hands)
+        for hand in range(1, recipe.hands):
+            for place, before in dealt:
+                _append(dataset, place, dtype, hand - before, recipe.hands)
+        if not dataset.index.tokens:
+            raise UserError(f"{job.source.path} gives no tokens, and Megatron cannot open an empty dataset.")
+        stack.push(attempt.pop_all())
+    return Written.of(job.prefix, dataset.index)
+
+
+def _prepare(kept: Place, job: Job, recipe: Recipe) -> Place:
+    folder = kept / fingerprint(VERSION, recipe, job.source.model_dump())
+    for name in kept.names():
+        if name == folder.name:
+            log.info("Resuming from the work in %s", kept)
+        else:
+            (kept / name).remove()
+    save_manifest(folder / RECIPE, recipe)
+    return folder
+
+
+def _forget_if_unused(folder: Place) -> None:
+    if folder.names() == [RECIPE]:
+        folder.remove()
+
+
+def _chunks(tasks: list[Task], workers: Workers, label: str) -> Generator[Place, None, None]:
+    shares = Counter(task.part.file.name for task in tasks)
+    sizes = [task.part.file.size // shares[task.part.file.name] for task in tasks]
+    rows = lines = 0
+    with track(label, sum(sizes), "bytes") as meter:
+        results = map_shards(encode_part, tasks, [size * COST_OF_A_BYTE for size in sizes], workers)
+        for task, size, done in zip(tasks, sizes, results, strict=True):
+            if not task.part.start:
+                rows = lines = 0
+            if done.fault:
+                row, line, cause = done.fault
+                place = f"record {rows + row + 1}" if line is None else f"line {lines + line}"
+                raise UserError(f"{task.part.file.name}, {place}: {cause}")
+            rows, lines = rows + done.documents, lines + done.lines
+            yield from map(task.chunk, range(done.chunks))
+            meter.advance(size)
+
+
+def _append(dataset: NewDataset, place: Place, dtype: str, hand: int, hands: int) -> int:
+    """Appends one hand of a chunk, and returns the number of documents in all of its hands."""
+    chunk = load_chunk(place, dtype)
+    own = hand_of(chunk, hand % hands, hands)
+    dataset.tokens.write(own.sequences.values.data)
+    dataset.index.add(own.sequences.lengths, np.cumsum(own.counts))
+    return len(chunk.counts)

@@ -1,7 +1,186 @@
 """The steps that rule documents out before they are scored."""
 
-from data_pipeline.config.section import Section
+import graphlib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
+
+from data_pipeline.config.reading import Reading
+from data_pipeline.config.sampling import Share
+from data_pipeline.config.section import Blank, Section
+
+Limit = NonNegativeFloat | None
+OneOrMore = BeforeValidator(lambda given: (given,) if isinstance(given, str | dict) else given)
+Names = Annotated[tuple[str, ...], OneOrMore]
+
+
+class Language(Section):
+    keep: Annotated[Names, Field(min_length=1)] | None = None
+    """Codes such as `en`. Default: documents are labelled, and none is dropped."""
+    min_score: Share = 0.5
+    """With `keep`, drop a document whose language is less certain than this."""
+
+
+class Preset(Section):
+    """`min_x` and `max_x` are inclusive limits on the signal `x`, and `null` lifts one."""
+
+    def limits(self) -> Iterator[tuple[str, str, float]]:
+        """The side, signal and value of each limit in force."""
+        for setting, value in self:
+            side, _, signal = setting.partition("_")
+            if side in ("min", "max") and value is not None:
+                yield side, signal, value
+
+
+class GopherQuality(Preset):
+    min_words: Limit = 50
+    max_words: Limit = 100_000
+    min_mean_word_length: Limit = 3
+    max_mean_word_length: Limit = 10
+    max_hashes_per_word: Limit = 0.1
+    max_ellipses_per_word: Limit = 0.1
+    max_bullet_lines: Share | None = 0.9
+    max_ellipsis_lines: Share | None = 0.3
+    min_alphabetic_words: Share | None = 0.8
+    min_stop_words: Limit = 2
+    languages: Names | None = ("en",)
+    """Documents in other languages are spared the rules that were made for English. `null` spares none."""
+
+
+class GopherRepetition(Preset):
+    max_duplicate_paragraphs: Limit = 0.3
+    max_duplicate_paragraph_chars: Limit = 0.2
+    max_duplicate_lines: Limit = 0.3
+    max_duplicate_line_chars: Limit = 0.2
+    max_top_2gram_chars: Limit = 0.2
+    max_top_3gram_chars: Limit = 0.18
+    max_top_4gram_chars: Limit = 0.16
+    max_duplicate_5gram_chars: Limit = 0.15
+    max_duplicate_6gram_chars: Limit = 0.14
+    max_duplicate_7gram_chars: Limit = 0.13
+    max_duplicate_8gram_chars: Limit = 0.12
+    max_duplicate_9gram_chars: Limit = 0.11
+    max_duplicate_10gram_chars: Limit = 0.1
+
+
+class C4(Preset):
+    max_lorem_ipsum_lines: Limit = 0
+    max_curly_bracket_lines: Limit = 0
+    min_sentences: Limit = 5
+    min_prose_chars: Share | None = None
+    languages: Names | None = ("en",)
+    """As for `gopher_quality`."""
+
+
+class EvaluationSet(Reading):
+    """Users may write its path alone."""
+
+    label: str = ""
+    """What reports call it. Default: its path as written, or the last two parts of an absolute one."""
+    fields: Names = ()
+    """The fields to look for. Default: every string in a record."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, given: Any) -> Any:
+        given = {"path": given} if isinstance(given, str) else given
+        if not isinstance(given, dict):
+            return given
+        stem = re.split(r"[^/]*[*?\[]", str(given.get("path") or given.get("dataset")))[0].rstrip("/")
+        parts = stem.split("/")[-2:] if re.match(r"/|.*://", stem) else [stem.removeprefix("./")]
+        implied = {"label": "/".join(str(part) for part in [*parts, given.get("name"), given.get("split")] if part)}
+        if isinstance(fields := given.get("fields"), str | list | tuple) and fields:
+            implied["text_field"] = fields if isinstance(fields, str) else fields[0]
+        return implied | given
+
+
+class Decontaminate(Section):
+    paths: Annotated[tuple[EvaluationSet, ...], OneOrMore, Field(min_length=1)]
+    """The evaluation sets."""
+    words: Annotated[int, Field(ge=3, le=100)] = 13
+    """Drop a document that shares this many words in a row with one of their records."""
+
+    @model_validator(mode="after")
+    def _tell_sets_apart(self) -> Self:
+        labels = [given.label for given in self.paths]
+        for label in labels:
+            if labels.count(label) > 1:
+                raise ValueError(f"two evaluation sets would both be called '{label}'; give one a `label`")
+        return self
+
+
+class NearDuplicates(Section):
+    threshold: Annotated[float, Field(ge=0.3, le=1)] = 0.8
+    """The Jaccard similarity of word 5-grams from which two documents belong to one cluster."""
+    priority: Names = ()
+    """Sources whose documents win over this one's. A source that is in the list yields only to those before it."""
+
+
+class PersonalData(Section):
+    emails: bool = True
+    ip_addresses: bool = True
+    """Public ones only."""
 
 
 class Curation(Section):
-    pass
+    """Each step is off until it is named. The first in this order that drops a document gives the reason."""
+
+    personal_data: PersonalData | None = None
+    language: Language | None = None
+    gopher_quality: GopherQuality | None = None
+    gopher_repetition: GopherRepetition | None = None
+    c4: C4 | None = None
+    decontaminate: Decontaminate | None = None
+    near_duplicates: NearDuplicates | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_switches(cls, given: Any) -> Any:
+        """Whoever writes `personal_data:` and nothing after it means to have it."""
+
+        def step(value: Any) -> Any:
+            word = str(value).lower()
+            return {} if value is Blank or word in ("true", "on") else None if word in ("false", "off") else value
+
+        return {key: step(value) for key, value in given.items()} if isinstance(given, dict) else given
+
+    @property
+    def is_on(self) -> bool:
+        """Whether the curation stage runs. Personal data is replaced while reading, but counted there."""
+        return any(step for _, step in self)
+
+    def anchored(self, absolute: Callable[[str], str]) -> Self:
+        if not self.decontaminate:
+            return self
+
+        def anchor(given: EvaluationSet) -> EvaluationSet:
+            if given.path:
+                return given.model_copy(update={"path": absolute(given.path)})
+            is_folder = given.dataset and given.dataset.startswith((".", "~"))
+            return given.model_copy(update={"dataset": absolute(given.dataset or "")}) if is_folder else given
+
+        sets = self.decontaminate.model_copy(update={"paths": tuple(map(anchor, self.decontaminate.paths))})
+        return self.model_copy(update={"decontaminate": sets})
+
+    def priority_over(self, source: str) -> tuple[str, ...]:
+        """The sources that `source`, whose settings these are, yields to."""
+        names = tuple(dict.fromkeys(self.near_duplicates.priority)) if self.near_duplicates else ()
+        return names[: names.index(source)] if source in names else names
+
+
+def priority_order(curations: Mapping[str, Curation]) -> list[str]:
+    """The sources, each after those that it yields to. Raises ValueError for an unknown name or a cycle."""
+    graph = {source: curation.priority_over(source) for source, curation in curations.items()}
+    for source, names in graph.items():
+        for name in names:
+            if name not in graph:
+                raise ValueError(
+                    f"near_duplicates.priority of '{source}' names '{name}', which is not a source of text; "
+                    f"there are: {', '.join(graph)}"
+                )
+    try:
+        return list(graphlib.TopologicalSorter(graph).static_order())
+    except graphlib.CycleError as error:
+        raise ValueError(f"near_duplicates.priority goes in a circle: {' before '.join(error.args[1])}") from None

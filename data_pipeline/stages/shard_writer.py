@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from data_pipeline.config.curation import PersonalData
 from data_pipeline.config.reading import Reading
+from data_pipeline.curation.personal_data import anonymous_records, without_addresses
 from data_pipeline.errors import UserError
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.readers.listing import is_unchanged
@@ -41,6 +43,7 @@ class PartTask:
     key: str
     limit: int | None
     work: Place
+    personal_data: PersonalData | None = None
 
 
 def store_part(task: PartTask) -> list[Shard]:
@@ -52,12 +55,14 @@ def store_part(task: PartTask) -> list[Shard]:
     try:
         batches = read(task.source, task.part, skip=len(shards))
         while (room := _room(task.limit, shards)) != 0 and (batch := next(batches, None)):
-            shards.append(_store_shard(batch, room, task.work / "text"))
+            shards.append(_store_shard(batch, room, task))
             if time.monotonic() - saved > SECONDS_BETWEEN_RECEIPTS:
                 save_manifest(place, receipt)
                 saved = time.monotonic()
-    except UserError:
+    except UserError as error:
         _check_unchanged(task)  # The likelier cause, if it applies.
+        if task.personal_data:  # The message may quote a row.
+            raise UserError(without_addresses(str(error), task.personal_data)[0]) from None
         raise
     _check_unchanged(task)
     return save_manifest(place, _Receipt(shards, finished=True)).shards
@@ -75,10 +80,12 @@ def _check_unchanged(task: PartTask) -> None:
         )
 
 
-def _store_shard(batch: Batch, room: int | None, folder: Place) -> Shard:
+def _store_shard(batch: Batch, room: int | None, task: PartTask) -> Shard:
     records = batch.table[:room]
     if not len(records):
         return Shard("", 0, batch.lines, 0, 0)
+    if task.personal_data:
+        records = anonymous_records(records, task.personal_data)
     text = records["text"].fill_null("")
     utf8 = Ragged.from_arrow(text, np.uint8)
     content, edges = utf8.values.data, utf8.offsets.tolist()
@@ -97,5 +104,5 @@ def _store_shard(batch: Batch, room: int | None, folder: Place) -> Shard:
         .append_column("fault", pa.array(faults))
     )
     name = fingerprint(column_digests(table.drop_columns("text")))  # The hashes stand for the text.
-    write_table(folder / f"{name}.parquet", table)
+    write_table(task.work / "text" / f"{name}.parquet", table)
     return Shard(name, len(records), batch.lines, len(content), batch.repaired)

@@ -1,0 +1,1 @@
+"""Signals and verdicts on documents, from columns of text: quality, language, near duplicates and contamination."""

@@ -1,0 +1,57 @@
+"""Applies the language rule and the quality presets to stored signals."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from data_pipeline.config.curation import Curation, Preset
+from data_pipeline.selection.reasons import Reason
+
+PRESETS = {"gopher_quality": Reason.GOPHER_QUALITY, "gopher_repetition": Reason.GOPHER_REPETITION, "c4": Reason.C4}
+MADE_FOR_ENGLISH = ("mean_word_length", "alphabetic_words", "stop_words", "sentences", "prose_chars")
+"""Limits on these would drop nearly all the documents of some languages."""
+CERTAIN = 0.5
+"""The score from which a document counts as being in another language than those limits are for."""
+
+
+class Rule(NamedTuple):
+    reason: Reason
+    name: str
+    broken: np.ndarray
+    """For each document."""
+
+
+def rules(signals: pa.Table, curation: Curation) -> Iterator[Rule]:
+    """In the order in which they apply."""
+    if curation.language and (keep := curation.language.keep):
+        codes, least = signals["language"], curation.language.min_score
+        for code in sorted(set(codes.unique().to_pylist()) - set(keep)):
+            yield Rule(Reason.LANGUAGE, code, pc.equal(codes, code).to_numpy())
+        yield Rule(Reason.LANGUAGE, f"language_score below {least:g}", signals["language_score"].to_numpy() < least)
+    for name, preset in presets_of(curation).items():
+        judged = ~spared(signals, preset)
+        for side, signal, limit in preset.limits():
+            values = signals[signal].to_numpy()
+            broken = values < limit if side == "min" else values > limit
+            rule = f"{signal} {'below' if side == 'min' else 'above'} {limit:g}"
+            yield Rule(PRESETS[name], rule, broken & judged if signal in MADE_FOR_ENGLISH else broken)
+
+
+def presets_of(curation: Curation) -> dict[str, Preset]:
+    return {name: preset for name, preset in curation if name in PRESETS and preset}
+
+
+def languages_of(preset: Preset) -> tuple[str, ...] | None:
+    """Those to which all of its rules apply. None: every language."""
+    return getattr(preset, "languages", None)
+
+
+def spared(signals: pa.Table, preset: Preset) -> np.ndarray:
+    """The documents to which the preset's rules for English do not apply."""
+    if (languages := languages_of(preset)) is None:
+        return np.zeros(len(signals), bool)
+    is_listed = pc.is_in(signals["language"], pa.array(languages, pa.string())).to_numpy()
+    return ~is_listed & (signals["language_score"].to_numpy() >= CERTAIN)

@@ -94,14 +94,14 @@ def _gated_silu() -> Callable[[Tensor, Tensor], Tensor]:
 
 
 class _RmsNorm(nn.Module):
-    def __init__(self, gain: Tensor, epsilon: float, dtype: torch.dtype) -> None:
+    def __init__(self, gain: Tensor, epsilon: float) -> None:
         super().__init__()
-        self.gain, self.epsilon, self.dtype = nn.Buffer(gain), epsilon, dtype
+        self.gain, self.epsilon = nn.Buffer(gain), epsilon
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.float()
-        if x.is_cuda:  # Rounded once here, and not again by each projection that reads it.
-            return functional.rms_norm(x, self.gain.shape, self.gain, self.epsilon).to(self.dtype)
+        if x.is_cuda:
+            return functional.rms_norm(x, self.gain.shape, self.gain, self.epsilon)
         # On the CPU `rms_norm` is not fused, and writes every square to memory.
         mean_square = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1])
         return (x * mean_square.add_(self.epsilon).rsqrt_()).mul_(self.gain)
@@ -114,7 +114,7 @@ def swap_layers(module: nn.Module, dtype: torch.dtype, device: torch.device, kee
             continue
         if _is_linear(child):
             setattr(module, name, _projection(child, dtype, device))
-        elif fused := _as_mlp(child, dtype, device) or _as_rms_norm(child, dtype):
+        elif fused := _as_mlp(child, dtype, device) or _as_rms_norm(child):
             setattr(module, name, fused)
         elif type(child).__name__.endswith("RotaryEmbedding"):
             child.register_forward_hook(partial(_cast_angles, dtype))
@@ -159,14 +159,14 @@ def _as_mlp(module: nn.Module, dtype: torch.dtype, device: torch.device) -> _Mlp
     return None
 
 
-def _as_rms_norm(module: nn.Module, dtype: torch.dtype) -> _RmsNorm | None:
+def _as_rms_norm(module: nn.Module) -> _RmsNorm | None:
     epsilon = getattr(module, "variance_epsilon", getattr(module, "eps", None))
     shapes = [parameter.shape for parameter in module.parameters()]
     if not isinstance(epsilon, float) or [len(shape) for shape in shapes] != [1] or not _takes_one_input(module):
         return None
     width = shapes[0][0]
     # Families store the gain differently (Gemma as its excess over 1), so it is read off the output.
-    norm = _RmsNorm(module(torch.full((1, 1, width), 1024.0)).flatten(), epsilon, dtype)
+    norm = _RmsNorm(module(torch.full((1, 1, width), 1024.0)).flatten(), epsilon)
     samples = (_sample(width), _sample(width) * epsilon**0.5)
     return norm if all(_same(norm(x), module(x)) for x in samples) else None
 

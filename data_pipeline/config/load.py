@@ -47,13 +47,13 @@ def load_settings(path: Path | str | None = None, overrides: Sequence[str] = ())
 
 def chosen_sources(settings: Pipeline, names: Iterable[str] | None) -> list[str]:
     """The named sources, or all."""
-    chosen = list(dict.fromkeys(names or settings.sources))
+    chosen = list(dict.fromkeys(names or settings.source_names))
     for name in chosen:
-        if name not in settings.sources:
-            nearest = difflib.get_close_matches(name, settings.sources, n=1)
-            hint = f"did you mean '{nearest[0]}'?" if nearest else f"there are: {', '.join(settings.sources)}"
+        if name not in settings.source_names:
+            nearest = difflib.get_close_matches(name, settings.source_names, n=1)
+            hint = f"did you mean '{nearest[0]}'?" if nearest else f"there are: {', '.join(settings.source_names)}"
             raise UserError(f"There is no source '{name}'; {hint}")
-    return chosen
+    return settings.in_order(chosen)
 
 
 class _AsWritten(SafeConstructor):
@@ -112,7 +112,8 @@ def _anchored(settings: Pipeline, base: Path) -> Pipeline:
 
     def source(given: Source) -> Source:
         path, dataset = given.path and absolute(given.path), given.dataset and local_or_hub(given.dataset)
-        return given.model_copy(update={"path": path, "dataset": dataset})
+        curation = given.curation and given.curation.anchored(absolute)
+        return given.model_copy(update={"path": path, "dataset": dataset, "curation": curation})
 
     tokenizer, scoring = settings.tokenizer, settings.scoring
     return settings.model_copy(
@@ -120,6 +121,8 @@ def _anchored(settings: Pipeline, base: Path) -> Pipeline:
             "output": absolute(settings.output).rstrip("/"),
             "tokenizer": tokenizer.model_copy(update={"name": local_or_hub(tokenizer.name)}),
             "scoring": scoring and scoring.model_copy(update={"model": local_or_hub(scoring.model)}),
+            "curation": settings.curation.anchored(absolute),
+            "retro": settings.retro and settings.retro.anchored(local_or_hub),
             "sources": {name: source(given) for name, given in settings.sources.items()},
             "multimodal_sources": {
                 name: given.model_copy(update={"path": absolute(given.path)})

@@ -6,13 +6,17 @@ source's `max_unreadable` change no result.
 
 import os
 import re
+from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from data_pipeline.config.curation import Curation
+from data_pipeline.config.blend import Blending, Split
+from data_pipeline.config.curation import Curation, priority_order
+from data_pipeline.config.exports import Exports
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.config.reading import Reading
+from data_pipeline.config.retro import Retro
 from data_pipeline.config.sampling import Sampling, Share
 from data_pipeline.config.section import Location, Section
 
@@ -21,7 +25,7 @@ RESERVED_NAMES = ("blend", "report.html")
 
 class Tokenizer(Section):
     name: Location
-    """A Hugging Face name, a folder, or a `tokenizer.json` file."""
+    """A Hugging Face name, a folder, or a file: `tokenizer.json`, a SentencePiece model or tiktoken ranks."""
     revision: str | None = None
     """Branch, tag or commit on the hub. Whatever it means at first use stays pinned in the output folder."""
     bos: bool | None = None
@@ -30,6 +34,10 @@ class Tokenizer(Section):
     """The token that ends each document. Default: the tokenizer's EOS, else its SEP."""
     parse_special_tokens: bool = False
     """Turn text that spells a special token into that token, instead of treating it as ordinary text."""
+    pattern: str | None = None
+    """For tiktoken ranks: the name of the pattern that splits the text, or a regular expression."""
+    special_tokens: dict[str, NonNegativeInt] | None = None
+    """For a `.tiktoken` file that is not one of OpenAI's: each special token and its id."""
 
 
 class Scoring(Section):
@@ -54,8 +62,8 @@ class Scoring(Section):
 
 
 class Execution(Section):
-    engine: Literal["local"] = "local"
-    """Where the work runs."""
+    engine: Literal["local", "ray"] = "local"
+    """Where the work runs. `ray` joins the cluster at $RAY_ADDRESS, or starts one on this machine."""
     workers: PositiveInt | None = None
     """CPU cores to use. Default: all."""
     device: str = "auto"
@@ -73,12 +81,18 @@ class Source(Reading):
     kind: Literal["text", "multimodal"] = "text"
     weight: PositiveFloat | None = None
     """This source's share of the blend's tokens."""
+    max_epochs: PositiveFloat | None = None
+    """In place of `blend.max_epochs`, for this source."""
+    use_for: Split = "train"
+    """`valid` or `test` holds the whole source out of training."""
     max_unreadable: Share = 0.001
     """Fail if more than this share of the records cannot be read."""
     sampling: Sampling = Sampling()
     """Overrides of the top-level `sampling`, key by key."""
     curation: Curation | None = Curation()
     """Overrides of the top-level `curation`, likewise. `null` turns it off for this source."""
+    exports: Exports | None = Exports()
+    """Likewise."""
 
     def stated(self) -> dict[str, Any]:
         """The settings for reading that differ from their defaults, without any local path."""
@@ -100,12 +114,15 @@ class Pipeline(Section):
     """`null` turns scoring off, and with it every rule on perplexity."""
     sampling: Sampling = Sampling()
     curation: Curation = Curation()
+    blend: Blending = Blending()
+    exports: Exports = Exports()
+    retro: Retro | None = None
     execution: Execution = Execution()
     schedule: str | None = None
     """A cron expression, in UTC: at these times, build the sources that are out of date."""
     sources: dict[str, Source]
     """Those of text."""
-    multimodal_sources: dict[str, MediaSource] = {}
+    multimodal_sources: dict[str, MediaSource] = Field(default_factory=dict)
     """Users write these under `sources` too, with `kind: multimodal`."""
 
     @model_validator(mode="before")
@@ -135,13 +152,17 @@ class Pipeline(Section):
     @field_validator("sources")
     @classmethod
     def _leave_a_share(cls, sources: dict[str, Source]) -> dict[str, Source]:
-        unweighted = [name for name, source in sources.items() if source.weight is None]
-        given = sum(source.weight or 0 for source in sources.values())
-        if unweighted and given > 1 - 1e-9:
-            raise ValueError(
-                f"the weights add up to {given:g}, which leaves no share for {', '.join(unweighted)}; "
-                "give every source a weight, or keep the sum below 1"
-            )
+        for split in {source.use_for for source in sources.values()}:
+            weights = {name: source.weight for name, source in sources.items() if source.use_for == split}
+            unweighted = [name for name, weight in weights.items() if weight is None]
+            given = sum(weight or 0 for weight in weights.values())
+            if unweighted and given > 1 - 1e-9:
+                raise ValueError(
+                    f"the weights add up to {given:g}, which leaves no share for {', '.join(unweighted)}; "
+                    "give every source a weight, or keep the sum below 1"
+                )
+        if sources and all(source.use_for != "train" for source in sources.values()):
+            raise ValueError("every source is held out by `use_for`, which leaves none for training")
         return sources
 
     @model_validator(mode="after")
@@ -151,12 +172,22 @@ class Pipeline(Section):
                 self.sampling_for(name)
             except ValueError:
                 raise ValueError(f"the sampling rules of '{name}' have a min above their max") from None
+        self.in_order(self.sources)
         return self
 
     @property
     def source_names(self) -> list[str]:
         """Of both kinds."""
         return [*self.sources, *self.multimodal_sources]
+
+    def in_order(self, names: Collection[str]) -> list[str]:
+        """These sources, each after those that take priority over it."""
+        order = priority_order({name: self.curation_for(name) for name in self.sources})
+        return [name for name in (*order, *self.multimodal_sources) if name in names]
+
+    def exports_for(self, source: str) -> Exports:
+        own = self.sources[source].exports
+        return Exports() if own is None else self.exports.overridden(own)
 
     def curation_for(self, source: str) -> Curation:
         own = self.sources[source].curation

@@ -43,6 +43,21 @@ class Section(BaseModel):
         return self.model_validate(_merged(self.model_dump(), by.model_dump(exclude_unset=True)))
 
 
+class Steps(Section):
+    """Each key is a section that is off until it is named."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_switches(cls, given: Any) -> Any:
+        """Whoever writes a step's name and nothing after it means to have it."""
+
+        def step(value: Any) -> Any:
+            word = str(value).lower()
+            return {} if value is Blank or word in ("true", "on") else None if word in ("false", "off") else value
+
+        return {key: step(value) for key, value in given.items()} if isinstance(given, dict) else given
+
+
 def _merged(base: Any, stated: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(stated, dict)):
         return stated

@@ -132,7 +132,9 @@ class Build:
     @cached_property
     def recipe(self) -> dict[str, Any]:
         """Every setting that acts after reading, with the tokenizer's and the model's identity."""
-        tokenizer = self.settings.tokenizer.model_dump(exclude={"revision"}) | {"name": self.tokenizer.identity}
+        given = self.settings.tokenizer
+        unset = {name for name in ("pattern", "special_tokens") if getattr(given, name) is None}
+        tokenizer = given.model_dump(exclude={"revision", *unset}) | {"name": self.tokenizer.identity}
         scoring = None
         if self.settings.scoring and self.model:
             scoring = self.settings.scoring.model_dump(exclude={"revision"}) | {"model": self.model.identity}

@@ -34,7 +34,7 @@ def write_tables(
     options = {"compression": compression, "use_dictionary": False, "write_statistics": False}
     with place.writing(durable=durable) as staged, pq.ParquetWriter(staged, schema, **options) as writer:
         digests = []
-        for group in _groups(schema, tables):
+        for group in in_groups(schema, tables):
             writer.write_table(group)
             digests.append(column_digests(group))
         writer.add_key_value_metadata({DIGESTS_KEY: json.dumps(digests)})
@@ -86,7 +86,7 @@ def column_digests(table: pa.Table) -> dict[str, str]:
 _DAMAGE = (pa.ArrowException, OSError, ValueError, LookupError)
 
 
-def _groups(schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def in_groups(schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     held, rows, started = [], 0, False
     for table in tables:
         held.append(table)

@@ -40,7 +40,7 @@ class Listing(msgspec.Struct, frozen=True):
 def list_source(source: Reading, *, output: str | None = None) -> Listing:
     """Lists a source, leaving out whatever lies under `output`."""
     origin = origin_of(source)
-    found = None if _is_on_hub(source) else _find(source, output)
+    found = None if is_on_hub(source) else _find(source, output)
     if found and (source.path or found.named):
         files, skipped = _sort_out(source, found, found.files)
     elif found and saved_datasets.is_saved_dataset(found):
@@ -62,7 +62,7 @@ def list_source(source: Reading, *, output: str | None = None) -> Listing:
 
 def is_unchanged(source: Reading, file: RawFile) -> bool:
     """Whether a file still has the stamp it was listed with. A file that is gone has changed."""
-    if _is_on_hub(source):
+    if is_on_hub(source):
         return True
     if not file.location:
         return file in list_source(source).files
@@ -86,7 +86,7 @@ def _find(source: Reading, output: str | None) -> Found:
     return local.find(origin, output=local_output, exclude=source.exclude)
 
 
-def _is_on_hub(source: Reading) -> bool:
+def is_on_hub(source: Reading) -> bool:
     origin = origin_of(source)
     is_elsewhere = os.path.isabs(origin) or (remote.is_url(origin) and not origin.startswith("hf://datasets/"))
     return source.dataset is not None and not is_elsewhere

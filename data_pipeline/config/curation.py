@@ -1,6 +1,7 @@
 """The steps that rule documents out before they are scored."""
 
 import graphlib
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Self
@@ -9,7 +10,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
 
 from data_pipeline.config.reading import Reading
 from data_pipeline.config.sampling import Share
-from data_pipeline.config.section import Blank, Section
+from data_pipeline.config.section import Section, Steps
 
 Limit = NonNegativeFloat | None
 OneOrMore = BeforeValidator(lambda given: (given,) if isinstance(given, str | dict) else given)
@@ -47,6 +48,15 @@ class GopherQuality(Preset):
     min_stop_words: Limit = 2
     languages: Names | None = ("en",)
     """Documents in other languages are spared the rules that were made for English. `null` spares none."""
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        # A source's override is checked again once merged.
+        for signal in ("words", "mean_word_length"):
+            low, high = (f"{side}_{signal}" for side in ("min", "max"))
+            if {low, high} <= self.model_fields_set and (getattr(self, low) or 0) > (getattr(self, high) or math.inf):
+                raise ValueError(f"{low} is above {high}")
+        return self
 
 
 class GopherRepetition(Preset):
@@ -124,7 +134,7 @@ class PersonalData(Section):
     """Public ones only."""
 
 
-class Curation(Section):
+class Curation(Steps):
     """Each step is off until it is named. The first in this order that drops a document gives the reason."""
 
     personal_data: PersonalData | None = None
@@ -134,17 +144,6 @@ class Curation(Section):
     c4: C4 | None = None
     decontaminate: Decontaminate | None = None
     near_duplicates: NearDuplicates | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read_switches(cls, given: Any) -> Any:
-        """Whoever writes `personal_data:` and nothing after it means to have it."""
-
-        def step(value: Any) -> Any:
-            word = str(value).lower()
-            return {} if value is Blank or word in ("true", "on") else None if word in ("false", "off") else value
-
-        return {key: step(value) for key, value in given.items()} if isinstance(given, dict) else given
 
     @property
     def is_on(self) -> bool:

@@ -32,11 +32,11 @@ class Passages:
         return int(records.min()) if len(records) else None
 
 
-def wording(record: dict[str, Any], text_field: str, fields: Sequence[str]) -> str:
-    """The strings of a record as read, in one text, so that a short question and its answer can match together."""
+def wordings(record: dict[str, Any], text_field: str, fields: Sequence[str]) -> list[str]:
+    """The strings in each of the fields of a record as read. Without `fields`, those in all of it."""
     others = msgspec.json.decode(record["meta"] or "{}")
     chosen = [record["text"] if name == text_field else _field(others, name) for name in fields]
-    return " ".join(_strings(chosen or [record["text"], others]))
+    return [" ".join(_strings(value)) for value in chosen or [[record["text"], others]]]
 
 
 def _field(value: Any, path: str) -> Any:

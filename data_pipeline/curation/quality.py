@@ -55,7 +55,7 @@ def _quality(text: str) -> Sequence[float]:
         sum(line.startswith(("•", "-")) for line in lines) / len(lines),
         sum(line.endswith(("...", "…")) for line in lines) / len(lines),
         tokens.alphabetic / count,
-        np.count_nonzero((tokens.hashes == _STOP_WORDS).any(axis=1)),
+        int((tokens.hashes == _STOP_WORDS).any(axis=1).sum()),
     )
 
 

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
+from itertools import compress, islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from data_pipeline.config.curation import Decontaminate, EvaluationSet
-from data_pipeline.curation.contamination import Passages, wording
+from data_pipeline.curation.contamination import Passages, wordings
 from data_pipeline.curation.shingles import shingles
 from data_pipeline.errors import UserError
 from data_pipeline.readers.listing import RawFile, is_unchanged, list_source
@@ -24,29 +25,24 @@ log = logging.getLogger(__name__)
 PASSAGES, RECORDS = "passages.parquet", "records.parquet"
 
 
+class _Record(NamedTuple):
+    set: str
+    place: str
+    hashes: np.ndarray
+
+
 def store_passages(folder: Place, settings: Decontaminate, output: str) -> None:
     if (folder / PASSAGES).size() and (folder / RECORDS).size():
         return
-    records, hashes = [], []
+    records: list[_Record] = []
     for evaluation in sorted(settings.paths, key=lambda each: each.label):
-        start = len(records)
         with naming(evaluation):
-            listing = list_source(evaluation, output=output)
-            for name, why in listing.skipped.items():
-                log.warning("%s: %s is not read (%s)", evaluation.label, name, why)
-            found = (record for file in listing.files for record in _records(evaluation, file))
-            for name, place, text in islice(found, evaluation.limit):
-                hashes.append(shingles(text, settings.words))
-                records.append({"set": name, "place": place, "is_short": not len(hashes[-1])})
-            if all(record["is_short"] for record in records[start:]):
-                fields = f" in {', '.join(evaluation.fields)}" if evaluation.fields else ""
-                raise UserError(
-                    f"it has no record with {settings.words} words{fields}, so nothing could match. "
-                    "Check its `fields`, or lower decontaminate.words"
-                )
+            records += _read_set(evaluation, settings.words, output)
+    sets, places, hashes = zip(*records, strict=True)
+    counts = np.array([len(each) for each in hashes])
     distinct, firsts = np.unique(np.concatenate(hashes), return_index=True)
-    owners = np.searchsorted(np.cumsum([len(each) for each in hashes]), firsts, "right")
-    write_table(folder / RECORDS, pa.Table.from_pylist(records))
+    owners = np.searchsorted(np.cumsum(counts), firsts, "right")
+    write_table(folder / RECORDS, pa.table({"set": sets, "place": places, "is_short": counts == 0}))
     write_table(folder / PASSAGES, pa.table({"hash": distinct, "record": owners}))
 
 
@@ -60,8 +56,25 @@ def evaluation_records(folder: Place) -> pa.Table:
     return read_table(folder / RECORDS)
 
 
-def _records(evaluation: EvaluationSet, file: RawFile) -> Iterator[tuple[str, str, str]]:
-    """Each file is a set of its own, since one folder often holds them all."""
+def _read_set(evaluation: EvaluationSet, words: int, output: str) -> list[_Record]:
+    listing = list_source(evaluation, output=output)
+    for name, why in listing.skipped.items():
+        log.warning("In the evaluation set '%s', %s is not read (%s)", evaluation.label, name, why)
+    records, unseen = [], set(evaluation.fields)
+    found = (record for file in listing.files for record in _read_file(evaluation, file))
+    for name, place, texts in islice(found, evaluation.limit):
+        # As one text, so that a short question and its answer can match together.
+        records.append(_Record(name, place, shingles(" ".join(texts), words)))
+        unseen -= set(compress(evaluation.fields, texts))
+    if unseen:
+        raise UserError(f"it has no record with text in the field '{min(unseen)}'. Check its `fields`")
+    if not any(len(record.hashes) for record in records):
+        raise UserError(f"it has no record with {words} words, so nothing could match. Lower decontaminate.words")
+    return records
+
+
+def _read_file(evaluation: EvaluationSet, file: RawFile) -> Iterator[tuple[str, str, list[str]]]:
+    """Each record's set, place and wordings. A file is a set of its own, since one folder often holds them all."""
     is_named = evaluation.dataset or (evaluation.path or "").endswith(file.name)
     name = evaluation.label if is_named else f"{evaluation.label}/{file.name}".lstrip("/")
     row = lines = 0
@@ -72,7 +85,7 @@ def _records(evaluation: EvaluationSet, file: RawFile) -> Iterator[tuple[str, st
             )
             if record["problem"]:
                 raise UserError(f"{place}: {record['problem']}")
-            yield name, place, wording(record, evaluation.text_field, evaluation.fields)
+            yield name, place, wordings(record, evaluation.text_field, evaluation.fields)
             row += 1
         lines += batch.lines
     if not is_unchanged(evaluation, file):

@@ -13,7 +13,7 @@ from data_pipeline.stages.curation.inputs import VERSION, curation_of, evaluatio
 from data_pipeline.stages.results import Files
 from data_pipeline.store.fingerprint import fingerprint, is_fingerprint
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import _groups, read_table, read_tables, write_table
+from data_pipeline.store.tables import in_groups, read_table, read_tables, write_table
 
 # A kind of signal takes about this many times as long as tokenizing does.
 COST = 5
@@ -68,7 +68,7 @@ def signal_groups(files: Files, folder: Place, columns: list[str] | None = None)
     """A row for each record, in the same groups as any stored table of the source's records."""
     tables = read_tables((folder / f"{placed.shard.id}.parquet" for placed in files.shards()), columns)
     first = next(tables)
-    return _groups(first.schema, chain([first], tables))
+    return in_groups(first.schema, chain([first], tables))
 
 
 def unused_signals(build: Build, files: Files) -> list[Place]:

@@ -1,0 +1,85 @@
+"""Which annotation files, tars and media files a source consists of. Nothing is opened."""
+
+import os
+import posixpath
+import re
+from dataclasses import dataclass
+from itertools import takewhile
+
+from data_pipeline.config.multimodal import MediaSource
+from data_pipeline.errors import UserError
+from data_pipeline.readers import local, names, remote
+from data_pipeline.readers.found import Entry, Found
+from data_pipeline.readers.listing import RawFile
+
+IMAGE_ENDINGS = ("jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff")
+AUDIO_ENDINGS = ("wav", "flac", "mp3", "ogg", "oga", "opus")
+MEDIA_ENDINGS = (*IMAGE_ENDINGS, *AUDIO_ENDINGS, "img", "")
+"""The last two leave the kind to the content."""
+
+_TABLES = ("jsonl", "json", "csv", "tsv", "parquet")
+_TAR = re.compile(r"\.(tar(\.(gz|zst|bz2|xz))?|tgz)$", re.IGNORECASE)
+# What img2dataset and Energon leave beside each tar.
+_BESIDE_A_TAR = re.compile(r"(\.parquet|_stats\.json|\.tar\.idx)$")
+
+
+@dataclass(frozen=True)
+class MediaListing:
+    files: list[RawFile]
+    """Annotation files, and tars, whose format is `tar`. Sorted by name."""
+    folder: str
+    """The path or URL that no file name may lead out of."""
+    media: dict[str, Entry]
+    """By name within `folder`."""
+    skipped: dict[str, str]
+
+
+def ending_of(name: str) -> str:
+    return posixpath.splitext(name)[1][1:].lower()
+
+
+def list_media_source(source: MediaSource, *, output: str | None = None) -> MediaListing:
+    found = _find(source, source.path, output)
+    files, skipped, exclude = [], dict(found.skipped), source.reading().exclude
+    for name, entry in sorted(found.files.items()):
+        tar = _BESIDE_A_TAR.sub(".tar", name)
+        if ending_of(name) in MEDIA_ENDINGS or (tar != name and tar in found.files):
+            continue
+        kind = "tar" if _TAR.search(name) else names.format_of(name)
+        why = names.why_excluded(name, exclude) or (None if found.named else names.why_not_data(name, found.files))
+        if why or kind not in (*_TABLES, "tar"):
+            skipped[name] = why or "neither annotations, a tar, nor an image or audio of a kind that is read"
+        elif not entry.size and kind != "tar":
+            skipped[name] = "an empty file"
+        else:
+            kind = "tar" if kind == "tar" else source.format or kind
+            files.append(RawFile(name, entry.size, entry.stamp, entry.location, kind or ""))
+    if not files:
+        raise UserError(
+            f"{source.path} has no metadata.jsonl, metadata.csv, conversation JSON or WebDataset tar "
+            "to pair its media with text." + "".join(f"\n  {name}: {why}" for name, why in list(skipped.items())[:5])
+        )
+    folder = (source.media_path or _folder_of(source.path, found)).rstrip("/")
+    if folder != source.path.rstrip("/") and any(file.format != "tar" for file in files):
+        found = _find(source, folder, output)
+        if found.named:
+            raise UserError(f"{folder} is a file, but `media_path` names a folder")
+    media = {
+        name: entry
+        for name, entry in sorted(found.files.items())
+        if ending_of(name) in MEDIA_ENDINGS and not names.why_excluded(name, exclude)
+    }
+    return MediaListing(files, folder, media, dict(sorted(skipped.items())))
+
+
+def _find(source: MediaSource, path: str, output: str | None) -> Found:
+    if remote.is_url(path):
+        return remote.find(path, output=output)
+    local_output = output if output and not remote.is_url(output) else None
+    return local.find(path, output=local_output, exclude=source.reading().exclude)
+
+
+def _folder_of(path: str, found: Found) -> str:
+    if found.named:
+        return path.rpartition("/")[0]
+    return path if os.path.isdir(path) else "/".join(takewhile(lambda part: not names.is_glob(part), path.split("/")))

@@ -1,0 +1,65 @@
+"""The assets of multimodal sources, with a partition for each."""
+
+from functools import partial
+from typing import Any
+
+import dagster as dg
+
+from data_pipeline.orchestration.metadata import _image, _path, _result, _work
+from data_pipeline.orchestration.resource import PipelineResource
+from data_pipeline.stages.multimodal import chain
+from data_pipeline.stages.multimodal.results import MediaDataset
+from data_pipeline.stages.multimodal.source import MediaBuild
+from data_pipeline.stages.report import write_report
+
+
+def multimodal_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefinition]:
+    per_source = partial(dg.asset, partitions_def=sources, group_name="multimodal")
+    accounting = "Records read = kept + dropped, in current.json, the table of records and the shards alike."
+
+    @per_source()
+    def raw_media(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
+        """The annotation files' records, each paired by name with its images and audio."""
+        with pipeline.media_source(context) as build:
+            plan = chain.pair(build)
+            facts = {"files": len(plan.stamps), "media files": plan.media_files, "parts": len(plan.parts)}
+            notices = {"notices": dg.MetadataValue.json(plan.notices)} if plan.notices else {}
+            return _result(plan.fingerprint, facts | notices | _work(build, "pairing"))
+
+    @per_source(deps=[raw_media])
+    def media_shards(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
+        """The samples whose media decode, in WebDataset shards."""
+        with pipeline.media_source(context) as build:
+            total = chain.shard(build)
+            kept = sum(shard.samples for shard in total.shards)
+            facts = {"dagster/row_count": kept, "read": total.read, "shards": len(total.shards)}
+            dropped = {f"dropped: {reason}": count for reason, count in total.dropped.items()}
+            problems = {"first dropped": dg.MetadataValue.json(total.problems)} if total.problems else {}
+            return _result(total.fingerprint, facts | dropped | problems | _work(build, "checking media"))
+
+    @per_source(
+        deps=[media_shards],
+        check_specs=[dg.AssetCheckSpec("accounting", asset="energon_dataset", description=accounting, blocking=True)],
+    )
+    def energon_dataset(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
+        """The shards as a Megatron-Energon dataset, with a table of every record's fate."""
+        with pipeline.media_source(context) as build:
+            dataset = chain.publish(build)
+            if faults := build.accounting_faults(dataset):
+                build.withdraw()
+            check = dg.AssetCheckResult(
+                passed=not faults, description="; ".join(faults) or None, metadata={"source": build.name}
+            )
+            facts = _facts(build, dataset) | {"report": _path(write_report(build.settings))}
+            return _result(dataset.fingerprint, facts | _work(build, "measuring"), [check])
+
+    return [raw_media, media_shards, energon_dataset]
+
+
+def _facts(build: MediaBuild, dataset: MediaDataset) -> dict[str, Any]:
+    facts: dict[str, Any] = {"dagster/row_count": dataset.kept, "sample type": dataset.sample_type, **dataset.splits}
+    facts |= {"energon": _path(build.root / dataset.energon), "documents": _path(build.root / dataset.documents)}
+    if profile := build.profile(dataset):
+        facts |= {"tokens": dataset.tokens, "packing efficiency": round(profile.packing, 4)}
+        facts |= {f"plot: {name.removesuffix('.png')}": _image(png) for name, png in profile.plots.items()}
+    return facts

@@ -1,0 +1,1 @@
+"""The stages of a source with `kind: multimodal`. `chain.py` has them in order."""

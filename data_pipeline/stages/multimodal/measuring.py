@@ -1,0 +1,68 @@
+"""Each sample's length for the source's model, from the JSON in each shard that has none yet."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import pyarrow as pa
+
+from data_pipeline.config.multimodal import MediaModel
+from data_pipeline.errors import DamagedFile
+from data_pipeline.execution.shards import map_shards
+from data_pipeline.multimodal.encoder import Encoder
+from data_pipeline.multimodal.energon import ENCODER
+from data_pipeline.multimodal.lengths import Length, estimate, measure_shard
+from data_pipeline.multimodal.processors import EncoderSpec, describe_processor
+from data_pipeline.multimodal.samples import Sample
+from data_pipeline.stages.multimodal.results import Shard
+from data_pipeline.stages.multimodal.source import PROCESSOR_FILES, MediaBuild
+from data_pipeline.store.manifests import load_manifest, save_manifest
+from data_pipeline.store.place import Place
+from data_pipeline.store.tables import read_tables, write_table
+
+# A sample costs about as much as this many bytes of text do elsewhere.
+_COST_OF_A_SAMPLE = 5_000
+
+
+@dataclass(frozen=True)
+class _Task:
+    model: MediaModel
+    shard: Place
+    folder: Place
+
+
+def encoder_spec(build: MediaBuild) -> EncoderSpec | None:
+    """Stored at first use, so that neither workers nor later runs load the processor."""
+    if not build.processor:
+        return None
+    return load_manifest(build.lengths / ENCODER, EncoderSpec) or save_manifest(
+        build.lengths / ENCODER, describe_processor(build.source.model, build.processor.fetch(PROCESSOR_FILES))
+    )
+
+
+def measure(build: MediaBuild, shards: list[Shard]) -> pa.Table:
+    """`LENGTHS`, in the order of the shards."""
+    encoder_spec(build)
+    stored = set(build.lengths.names())
+    if wanted := [shard for shard in shards if f"{shard.name}.parquet" not in stored]:
+        tasks = [_Task(build.source.model, build.work / "shards" / shard.name, build.lengths) for shard in wanted]
+        costs = [shard.samples * _COST_OF_A_SAMPLE for shard in wanted]
+        with build.track("measuring", sum(shard.samples for shard in wanted), "samples") as meter:
+            for samples in map_shards(_measure_shard, tasks, costs, build.workers()):
+                meter.advance(samples)
+    return pa.concat_tables(read_tables(build.lengths / f"{shard.name}.parquet" for shard in shards))
+
+
+def _measure_shard(task: _Task) -> int:
+    table = measure_shard(task.shard, _measure_for(task.model, task.folder / ENCODER))
+    write_table(task.folder / f"{task.shard.name}.parquet", table)
+    return len(table)
+
+
+@lru_cache(maxsize=1)
+def _measure_for(model: MediaModel, place: Place) -> Callable[[Sample], Length]:
+    if not model.processor:
+        return partial(estimate, model)
+    if not (spec := load_manifest(place, EncoderSpec)):
+        raise DamagedFile(f"{place} is missing or damaged")
+    return Encoder(spec).measure

@@ -1,0 +1,113 @@
+"""`energon_dataset`: a folder for each version, with the shards, Energon's metadata and every record's fate."""
+
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from data_pipeline.errors import DamagedFile
+from data_pipeline.formats.published import StoredFile
+from data_pipeline.multimodal import energon
+from data_pipeline.multimodal.lengths import LENGTHS, Fit
+from data_pipeline.stages.multimodal.measuring import encoder_spec, measure
+from data_pipeline.stages.multimodal.profiling import make_profile
+from data_pipeline.stages.multimodal.results import FATES, MediaDataset, Plan, Receipt, Shard
+from data_pipeline.stages.multimodal.sharding import stored_file
+from data_pipeline.stages.multimodal.source import MediaBuild
+from data_pipeline.store.manifests import encode_manifest
+from data_pipeline.store.place import Place
+from data_pipeline.store.tables import read_tables, write_tables
+
+DOCUMENTS = pa.schema([*FATES, ("position", pa.int64()), ("tokens", pa.int32()), ("tiles", pa.int32())])
+
+
+def write_dataset(build: MediaBuild, plan: Plan, total: Receipt) -> MediaDataset:
+    version = build.version_of(total)
+    relative = f"{build.name}/datasets/{version}"
+    folder = build.root / relative
+    _read_back(build, total.shards)
+    lengths, spec = measure(build, total.shards), encoder_spec(build)
+
+    stored: dict[str, StoredFile] = {}
+    for shard in total.shards:
+        for name, file in shard.files.items():
+            _link(build.work / "shards" / name, folder / "energon" / name)
+            stored[f"energon/{name}"] = file
+    entries = [energon.ShardEntry(shard.name, shard.split, shard.samples) for shard in total.shards]
+    sample_type = energon.common_type(total.sample_types)
+    contents = {f"energon/{name}": content for name, content in energon.metadata_files(entries, sample_type).items()}
+    tables = {"documents.parquet": (DOCUMENTS, _documents(build, plan, total.shards, lengths))}
+    if spec:
+        contents[f"energon/{energon.ENCODER}"] = encode_manifest(spec)
+        tables[f"energon/{energon.LENGTHS}"] = (LENGTHS, iter([lengths]))
+    for name, (schema, rows) in tables.items():
+        write_tables(folder / name, schema, rows, durable=True)
+    contents["profile.json"] = encode_manifest(make_profile(build, total, folder / "documents.parquet", lengths))
+    for name, content in contents.items():
+        (folder / name).write(content, durable=True)
+    stored |= {name: stored_file(folder / name) for name in (*tables, *contents)}
+
+    splits: Counter[str] = Counter()
+    for shard in total.shards:
+        splits[shard.split] += shard.samples
+    tokens = lengths["tokens"].to_numpy()[lengths["fit"].to_numpy() != Fit.TOO_LONG]
+    return MediaDataset(
+        kind="multimodal",
+        source=build.name,
+        fingerprint=version,
+        energon=f"{relative}/energon",
+        documents=f"{relative}/documents.parquet",
+        read=total.read,
+        kept=total.read - sum(total.dropped.values()),
+        dropped=total.dropped,
+        splits=dict(splits),
+        sample_type=sample_type,
+        tokens=int(tokens.sum(dtype=np.int64)) if spec else None,
+        settings=build.recipe,
+        files={f"{relative}/{name}": file for name, file in stored.items()},
+    )
+
+
+def _read_back(build: MediaBuild, shards: list[Shard]) -> None:
+    """Checks the shards that the published dataset does not vouch for, and discards those that have changed."""
+    current = build.published()
+    vouched = {path.rpartition("/")[2] for path in current.files} if current and build.is_whole(current) else set()
+    files = {name: file for shard in shards for name, file in shard.files.items() if name not in vouched}
+    damaged = []
+    with build.track("reading back", sum(file.size for file in files.values()), "bytes") as meter:
+        for name, file in files.items():
+            if stored_file(place := build.work / "shards" / name) != file:
+                damaged.append(place)
+                place.remove()
+            meter.advance(file.size)
+    if damaged:
+        raise DamagedFile(f"{damaged[0]} has changed since it was written")
+
+
+def _link(shard: Place, place: Place) -> None:
+    """Versions share a shard's bytes where the disk can, and an object store copies within itself."""
+    if not place.is_local:
+        with place._explained("write"):
+            place.fs.cp_file(shard.path, place.path)
+        return
+    with place.writing(durable=True) as staged:
+        try:
+            os.link(shard.path, staged)
+        except OSError:
+            shutil.copyfile(shard.path, staged)
+
+
+def _documents(build: MediaBuild, plan: Plan, shards: list[Shard], lengths: pa.Table) -> Iterator[pa.Table]:
+    """`position` counts through the shards, in the order in which Energon's metadata lists them."""
+    starts = np.cumsum([0, *(shard.samples for shard in shards)]).tolist()
+    upcoming = {
+        shard.name: iter(range(start, start + shard.samples)) for shard, start in zip(shards, starts, strict=False)
+    }
+    tokens, tiles = lengths["tokens"].combine_chunks(), lengths["tiles"].combine_chunks()
+    for fates in read_tables(build.work / "fates" / f"{part.key}.parquet" for part in plan.parts):
+        positions = pa.array([shard and next(upcoming[shard]) for shard in fates["shard"].to_pylist()], pa.int64())
+        exact = tokens.take(positions) if build.processor else pa.nulls(len(fates), pa.int32())
+        yield pa.table([*fates.columns, positions, exact, tiles.take(positions)], schema=DOCUMENTS)

@@ -2,6 +2,7 @@
 
 import graphlib
 import math
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Self
@@ -157,8 +158,9 @@ class Curation(Steps):
         def anchor(given: EvaluationSet) -> EvaluationSet:
             if given.path:
                 return given.model_copy(update={"path": absolute(given.path)})
-            is_folder = given.dataset and given.dataset.startswith((".", "~"))
-            return given.model_copy(update={"dataset": absolute(given.dataset or "")}) if is_folder else given
+            name = given.dataset or ""
+            is_folder = name.startswith((".", "~")) or os.path.exists(absolute(name))
+            return given.model_copy(update={"dataset": absolute(name)}) if is_folder else given
 
         sets = self.decontaminate.model_copy(update={"paths": tuple(map(anchor, self.decontaminate.paths))})
         return self.model_copy(update={"decontaminate": sets})

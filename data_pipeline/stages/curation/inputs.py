@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from data_pipeline.config.curation import Curation, EvaluationSet
 from data_pipeline.errors import UserError
-from data_pipeline.readers.listing import RawFile, _is_on_hub, list_source, origin_of
+from data_pipeline.readers.listing import RawFile, is_on_hub, list_source, origin_of
 from data_pipeline.readers.remote import is_url
 from data_pipeline.store.fingerprint import checksum, fingerprint
 
@@ -78,7 +78,7 @@ def _steps(build: "Build") -> dict[str, Any]:
 
 
 def _state(evaluation: EvaluationSet, output: str) -> str:
-    if _is_on_hub(evaluation):  # Like a source, it is not looked up again until its settings change.
+    if is_on_hub(evaluation):  # Like a source, it is not looked up again until its settings change.
         return fingerprint(evaluation.model_dump(mode="json", exclude_defaults=True))
     settings = evaluation.model_dump(mode="json", exclude={"path", "dataset"}, exclude_defaults=True)
     is_local = not is_url(origin_of(evaluation))

@@ -6,6 +6,7 @@ is resumed at a batch's boundary gives the same batches from there on.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -13,9 +14,17 @@ import torch
 from data_pipeline.scoring.windows import Window
 
 
-def batched(windows: Iterable[Window], budget: int) -> Iterator[list[Window]]:
+class _HasTokens(Protocol):
+    @property
+    def tokens(self) -> np.ndarray: ...
+
+
+Item = TypeVar("Item", bound=_HasTokens)
+
+
+def batched(windows: Iterable[Item], budget: int) -> Iterator[list[Item]]:
     """Runs of windows with at most `budget` tokens in all. A longer window is a run by itself."""
-    batch: list[Window] = []
+    batch: list[Item] = []
     tokens = 0
     for window in windows:
         if batch and tokens + len(window.tokens) > budget:
@@ -53,14 +62,18 @@ class Pack:
     """The token that follows each of `scored_rows`."""
 
 
+def sent(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    tensor = torch.from_numpy(array)
+    # From pinned memory the copy is queued behind the device's work; otherwise it waits for that work.
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
 def pack(windows: Sequence[Window], device: torch.device, start: int | None = None) -> Pack:
     inputs = [window.tokens[:-1] for window in windows]
     bounds = np.cumsum([0, *map(len, inputs)])
 
     def send(parts: list[np.ndarray], dtype: type = np.int64) -> torch.Tensor:
-        tensor = torch.from_numpy(np.concatenate(parts, dtype=dtype))
-        # From pinned memory the copy is queued behind the device's work; otherwise it waits for that work.
-        return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+        return sent(np.concatenate(parts, dtype=dtype), device)
 
     return Pack(
         tokens=send(inputs)[None],

@@ -6,11 +6,11 @@ was. Many threads may use one engine.
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from contextlib import nullcontext
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +25,8 @@ from data_pipeline.scoring.loading import replica
 from data_pipeline.scoring.windows import Window
 
 DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
+
+Item = TypeVar("Item")
 
 abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 """Once a thread's event is set, its forward pass raises `CancelledError` at the next layer."""
@@ -55,10 +57,7 @@ class Engine:
                     alone = pack([Window(np.full(2, plan.start), 1)], torch.device("cpu"))
                     self._start_state = _run(body, alone, remember_start=True).to(device)
             swap_layers(body, self._dtype, device, keep=body.get_output_embeddings())
-        for layers in body.modules():
-            if isinstance(layers, nn.ModuleList):
-                for layer in layers.children():
-                    layer.register_forward_pre_hook(_stop_if_abandoned)
+        heed_abandonment(body)
         self._body = replica(body, device)
         self._local = threading.local()
         self._head = (
@@ -70,16 +69,9 @@ class Engine:
     @torch.inference_mode()
     def token_losses(self, windows: Sequence[Window]) -> Tensor:
         """The loss of every scored token, in order, on the device. A batch that does not fit is split."""
-        try:
-            if self.plan.path == "packed":
-                return self._packed(windows)
-            return torch.cat([self._single(window) for window in windows])
-        except torch.OutOfMemoryError:
-            if len(windows) == 1:
-                raise
-        # Only here, with the exception gone, is the failed attempt's memory free.
-        half = len(windows) // 2
-        return torch.cat([self.token_losses(windows[:half]), self.token_losses(windows[half:])])
+        if self.plan.path == "packed":
+            return in_halves(self._packed, windows)
+        return in_halves(lambda some: torch.cat([self._single(window) for window in some]), windows)
 
     @torch.inference_mode()
     def leaks(self, window: Window) -> bool:
@@ -107,6 +99,25 @@ class Engine:
         with torch.autocast(self.device.type, torch.bfloat16) if self._dtype == torch.bfloat16 else nullcontext():
             hidden = hidden_states(self._local.body, input_ids=row.tokens)
         return self._head(hidden[row.scored_rows], row.targets)
+
+
+def in_halves(compute: Callable[[Sequence[Item]], Tensor], batch: Sequence[Item]) -> Tensor:
+    """`compute(batch)`, or if that runs out of memory, the same of each half, joined."""
+    try:
+        return compute(batch)
+    except torch.OutOfMemoryError:
+        if len(batch) == 1:
+            raise
+    # Only here, with the exception gone, is the failed attempt's memory free.
+    half = len(batch) // 2
+    return torch.cat([in_halves(compute, batch[:half]), in_halves(compute, batch[half:])])
+
+
+def heed_abandonment(body: nn.Module) -> None:
+    for layers in body.modules():
+        if isinstance(layers, nn.ModuleList):
+            for layer in layers.children():
+                layer.register_forward_pre_hook(_stop_if_abandoned)
 
 
 def _run(body: PreTrainedModel, row: Pack, **options: bool) -> Tensor:

@@ -1,4 +1,4 @@
-"""Loads a causal language model in fp32, from safetensors alone, and refuses whatever would score wrongly."""
+"""Loads a model in fp32, from safetensors alone, and refuses whatever would give wrong results."""
 
 import copy
 import os
@@ -53,14 +53,23 @@ def _weights_only() -> Iterator[None]:
         os.environ.update(before)
 
 
-@_weights_only()
 def load_model(name: str) -> PreTrainedModel:
-    """The model in a folder or on the hub, on the CPU, with its own attention."""
-    config = _load_config(name)
+    """The causal language model in a folder or on the hub."""
+    config = load_config(name)
+    if config.is_encoder_decoder or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise _not_causal(name, config)
+    return load_weights(AutoModelForCausalLM, name, config, "causal language model")
+
+
+@_weights_only()
+def load_weights(
+    auto_class: Any, name: str, config: PreTrainedConfig, kind: str, unused: tuple[str, ...] = ()
+) -> PreTrainedModel:
+    """On the CPU, with its own attention. Weights whose names start with one of `unused` may be absent."""
     # PyTorch's fused attention has no soft cap.
     capped = getattr(config.get_text_config(), "attn_logit_softcapping", None)
     try:
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
+        model, report = auto_class.from_pretrained(
             name,
             config=config,
             dtype=torch.float32,
@@ -72,12 +81,12 @@ def load_model(name: str) -> PreTrainedModel:
             output_loading_info=True,
         )
     except (OSError, ValueError, ImportError, SafetensorError) as error:
-        raise UserError(f"Cannot load the safetensors weights of the model {name}: {_first_line(error)}") from error
-    model, report = loaded
-    if random := sorted([*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]):
+        raise UserError(f"Cannot load the safetensors weights of the model {name}: {first_line(error)}") from error
+    missing = [key for key in report["missing_keys"] if not key.startswith(unused)]
+    if random := sorted([*missing, *(key for key, *_ in report["mismatched_keys"])]):
         raise UserError(
             f"The model {name} lacks {len(random)} weights of the shapes that its config.json describes, such as "
-            f"{random[0]}. They would be random. Use a complete causal language model."
+            f"{random[0]}. They would be random. Use a complete {kind}."
         )
     model.config.return_dict = True
     return model.eval().requires_grad_(False)
@@ -116,17 +125,15 @@ def default_probe(name: str, vocabulary: int) -> np.ndarray:
     return np.random.default_rng(0).integers(vocabulary, size=256)
 
 
-def _load_config(name: str) -> PreTrainedConfig:
+@_weights_only()
+def load_config(name: str) -> PreTrainedConfig:
     try:
         stated, _ = PreTrainedConfig.get_config_dict(name)
         if "auto_map" in stated and stated.get("model_type") not in CONFIG_MAPPING_NAMES:
             raise UserError(f"The model {name} needs its own remote code, which is never run. Choose another model.")
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        return AutoConfig.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read the config.json of the model {name}: {_first_line(error)}") from error
-    if config.is_encoder_decoder or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise _not_causal(name, config)
-    return config
+        raise UserError(f"Cannot read the config.json of the model {name}: {first_line(error)}") from error
 
 
 def _not_causal(name: str | None, config: PreTrainedConfig) -> UserError:
@@ -136,5 +143,5 @@ def _not_causal(name: str | None, config: PreTrainedConfig) -> UserError:
     )
 
 
-def _first_line(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]

@@ -1,29 +1,19 @@
-"""Scores windows of tokens with a causal language model.
+"""Scores windows of tokens with a causal language model."""
 
-On the CPU each core scores a whole batch by itself, on weights that all share. No core waits for another inside a
-batch, and no sum is split between cores, so losses are the same, bit for bit, for any number of workers.
-"""
-
-import itertools
-import threading
 from collections.abc import Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 import numpy as np
 import torch
 
 from data_pipeline.errors import UserError
-from data_pipeline.execution.ordered import ordered_map
 from data_pipeline.scoring.batches import batched, window_sums
 from data_pipeline.scoring.checks import choose_engine
-from data_pipeline.scoring.engine import DTYPES, Engine, abandoned
+from data_pipeline.scoring.crew import Crew
+from data_pipeline.scoring.engine import DTYPES, Engine
 from data_pipeline.scoring.hardware import batch_tokens, find_devices, torch_threads, usable_cores
 from data_pipeline.scoring.loading import default_probe, load_model, quiet, vocabulary_size
 from data_pipeline.scoring.windows import Window, context_length
-
-_THREADS_PER_GPU = 2
-"""One prepares and queues a batch while the other waits for its results."""
 
 
 class Scorer:
@@ -72,47 +62,24 @@ class Scorer:
             self._require_known(probe)
             try:
                 first = choose_engine(loaded, probe, window, precision, devices[0], cores)
-                self._engines = [first, *(Engine(loaded, first.plan, other) for other in devices[1:])]
+                engines = [first, *(Engine(loaded, first.plan, other) for other in devices[1:])]
             except torch.OutOfMemoryError as error:
                 raise UserError(f"The model {model} does not fit in the GPU's memory. Choose a smaller one.") from error
         self.precision, self.path = first.plan.precision, first.plan.path
         self.device = device if ":" in device else devices[0].type
         self.budget = batch_tokens(devices, loaded.config)
-        self._threads = cores if self.device == "cpu" else _THREADS_PER_GPU * len(devices)
-        self._started = itertools.count()
-        self._local = threading.local()
-        self._runs: set[threading.Event] = set()
-        self._callers_threads = torch.get_num_threads()
-        self._pool = ThreadPoolExecutor(self._threads, "scoring", self._start_thread)
+        self._crew = Crew(engines, cores, "scoring")
 
     def score(self, windows: Iterable[Window]) -> Generator[np.ndarray, None, None]:
         """The summed loss of each window, in nats and in order, as one float64 array per batch.
 
         Windows are read a few batches ahead. Scoring what remains after any yield gives the same batches again.
         """
-        ended = threading.Event()
-        self._runs.add(ended)
-        try:
-            yield from ordered_map(
-                self._pool,
-                lambda batch: self._score_batch(batch, ended),
-                batched(windows, self.budget),
-                ahead=3 * self._threads,
-            )
-        finally:
-            ended.set()
-            self._runs.discard(ended)
+        return self._crew.map(self._score_batch, batched(windows, self.budget))
 
     def close(self) -> None:
         """Stop any work in progress, and free the model."""
-        for run in list(self._runs):
-            run.set()
-        self._pool.shutdown(cancel_futures=True)
-        self._engines.clear()
-        # A thread's setting also becomes the default of threads that start later.
-        torch.set_num_threads(self._callers_threads)
-        if self.device != "cpu":
-            torch.cuda.empty_cache()
+        self._crew.close()
 
     def __enter__(self) -> Self:
         return self
@@ -120,24 +87,13 @@ class Scorer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start_thread(self) -> None:
-        # PyTorch gives a thread the process's default on first use, which would undo a setting made before it.
-        torch.get_num_threads()
-        torch.set_num_threads(1)
-        engine = self._local.engine = self._engines[next(self._started) % len(self._engines)]
-        if engine.device.type == "cuda":
-            torch.cuda.set_device(engine.device)
-            torch.cuda.synchronize()  # The weights were written on the default stream.
-            torch.cuda.set_stream(torch.cuda.Stream())
-
-    def _score_batch(self, batch: list[Window], ended: threading.Event) -> np.ndarray:
+    def _score_batch(self, engine: Engine, batch: list[Window]) -> np.ndarray:
         for tokens, scored in batch:
             if not 0 < scored < len(tokens) <= self._window:
                 raise ValueError(f"cannot score {scored} of {len(tokens)} tokens in a window of {self._window}")
         self._require_known(np.concatenate([window.tokens for window in batch]))
-        abandoned.set(ended)
         try:
-            losses = self._local.engine.token_losses(batch)
+            losses = engine.token_losses(batch)
         except torch.OutOfMemoryError as error:
             raise UserError(
                 f"One window of {self._window} tokens does not fit in the GPU's memory. Choose a smaller window."

@@ -1,12 +1,13 @@
 """The `blend` section: how many tokens a training run draws, and how often it may pass over a source."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import PositiveFloat
 
 from data_pipeline.config.section import Count, Section
 
 Split = Literal["train", "valid", "test"]
+SPLITS: tuple[str, ...] = get_args(Split)
 
 
 class Blending(Section):

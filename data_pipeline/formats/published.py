@@ -3,6 +3,10 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
+
+BLEND = "blend"
+BLEND_MANIFEST = f"{BLEND}/current.json"
 
 
 class StoredFile(Struct, frozen=True):
@@ -45,12 +49,32 @@ class Ingredient(Struct, frozen=True):
     documents: int
     tokens: int
     share: float
-    """Of the tokens that a trainer draws."""
+    """Of the tokens that a trainer draws for this source's split."""
     epochs: float
-    """Passes over this source while a trainer draws as many tokens as all the sources hold."""
+    """Passes over this source in training."""
+    split: str = "train"
+    max_epochs: float | None = None
+    drawn: int = 0
+    """Tokens in training: `epochs` times `tokens`."""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "drawn", round(self.epochs * self.tokens))
 
 
 class Blend(Struct, frozen=True):
     fingerprint: str
     tokens: int
+    """What the training sources hold."""
     sources: list[Ingredient]
+    token_budget: int | None = None
+    """As set."""
+    per_split_data_args: str | None = None
+    """None in a blend that was published without this file."""
+
+    @property
+    def drawn(self) -> int:
+        """Tokens in training."""
+        return round(sum(source.epochs * source.tokens for source in self.sources))
+
+    def sources_for(self, split: str) -> list[Ingredient]:
+        return [source for source in self.sources if source.split == split]

@@ -5,21 +5,20 @@ import os
 import re
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from data_pipeline.config.blend import Split
+from data_pipeline.config.blend import SPLITS
 from data_pipeline.errors import UserError
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.training.cache import Folder, cached
 from data_pipeline.training.dataset import GPTDataset
 from data_pipeline.training.indexed import IndexedDataset
-from data_pipeline.training.loops import blend_order
+from data_pipeline.training.loops import blend_order, counted
 from data_pipeline.training.members import VERSION, Part, sample_count, shuffled_member
 from data_pipeline.training.options import Options, checked
 
-SPLITS: tuple[str, ...] = get_args(Split)
 DEFAULT_SPLIT = "969,30,1"
 MOST_MEMBERS = np.iinfo(np.int16).max - 1
 
@@ -70,20 +69,25 @@ def open_tokens(prefix: str, options: Options) -> IndexedDataset:
     data = IndexedDataset(prefix, cache=options.cache)
     if data.index.dtype.kind == "f" or (data.index.modes is not None and data.index.modes.any()):
         raise UserError(f"{prefix} holds images or fractions, and GPT samples need token ids alone")
+    if len(data) > np.iinfo(np.uint32).max:
+        raise UserError(f"{prefix} has more than 2**32 sequences. Divide it, and blend the parts.")
     if options.eod > np.iinfo(data.index.dtype).max:
         raise UserError(f"{prefix} holds ids of type {data.index.dtype}, so eod={options.eod} cannot be its EOD")
     return data
 
 
-def divided(datasets: Sequence[IndexedDataset], split: str) -> list[list[Part]]:
+def divided(datasets: Sequence[IndexedDataset], split: str, names: Sequence[str] = ()) -> list[list[Part]]:
     """For each split, its part of every dataset; nothing if it has no share."""
     shares = [_number(word) for word in re.findall(r"[.0-9]+", str(split))]
     if len(shares) > 3 or None in shares or not any(shares) or re.search(r"(^|[^\d.])-|\de", str(split)):
         raise UserError(f"split={split!r}: expected up to three shares, such as '98,1,1'")
     edges = accumulate(normalized([*shares, 0, 0][:3]).tolist(), initial=0.0)
+    named = list(zip(datasets, names or [data.prefix for data in datasets], strict=True))
     return [
-        [Part(data, range(round(low * len(data)), round(high * len(data))), name) for data in datasets if high > low]
-        for name, (low, high) in zip(SPLITS, pairwise(edges), strict=True)
+        [Part(data, range(round(low * len(data)), round(high * len(data))), which, name) for data, name in named]
+        if high > low
+        else []
+        for which, (low, high) in zip(SPLITS, pairwise(edges), strict=True)
     ]
 
 
@@ -125,12 +129,6 @@ def build_split(parts: list[Part], weights: Sequence[float] | None, size: int | 
 
 def normalized(weights: Any) -> np.ndarray:
     return np.asarray(weights, np.float64) / np.sum(weights, dtype=np.float64)
-
-
-def counted(turns: np.ndarray, members: int, block: int = 1 << 16) -> list[int]:
-    """How many turns each member has. In blocks, since `bincount` copies its input to 64 bits."""
-    counts = (np.bincount(turns[at : at + block], minlength=members) for at in range(0, len(turns), block))
-    return sum(counts, np.zeros(members, np.int64)).tolist()
 
 
 def _turns(shares: np.ndarray, size: int, limits: np.ndarray, options: Options) -> tuple[str, tuple[np.ndarray, ...]]:

@@ -1,7 +1,7 @@
 """One split's GPT samples, from one dataset or from a blend of them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ import numpy as np
 from data_pipeline.formats.ragged import offsets_of
 from data_pipeline.training.indexed import Span
 from data_pipeline.training.items import FILLER, items_of
+from data_pipeline.training.loops import counted
 from data_pipeline.training.members import Member
 from data_pipeline.training.options import Options
 
@@ -55,6 +56,16 @@ class GPTDataset:
         """None gives item 0 without any loss, for filling a batch."""
         return {key: value[0] for key, value in self.batch([] if item is None else [item]).items()}
 
+    def mix(self) -> list[dict[str, Any]]:
+        """For each `dataset_id`: its name, and the samples, tokens and epochs that this set takes of it."""
+        counts = counted(self.turns[0], len(self.members)) if self.turns else [len(self)]
+        rows = []
+        for member, count in zip(self.members, counts, strict=True):
+            tokens = count * self.options.sequence_length
+            epochs = tokens / max(member.part.tokens, 1)
+            rows.append({"name": member.part.name, "samples": count, "tokens": tokens, "epochs": epochs})
+        return rows
+
     def batch(self, items: Items, *, cu_seqlens: bool = False) -> dict[str, Any]:
         """These items, stacked as tensors. With no items, it holds item 0 without any loss."""
         import torch
@@ -67,27 +78,29 @@ class GPTDataset:
             batch["dataset_id"] = np.array(members, np.int16)
         return {key: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for key, v in batch.items()}
 
-    def loader(
+    def loader(self, batch_size: int, *, cu_seqlens: bool = False, **options: Any) -> "Loader":
+        """Batches of `batch_size` for one rank. `options` are those of `loader_of` and of PyTorch's `DataLoader`."""
+        return self.loader_of(partial(self.batch, cu_seqlens=cu_seqlens), self.identity, batch_size, **options)
+
+    def loader_of(
         self,
+        fetch: Callable[[range], Any],
+        identity: str,
         batch_size: int,
         *,
         rank: int | None = None,
         world_size: int | None = None,
         drop_last: bool | None = None,
-        cu_seqlens: bool = False,
         **options: Any,
     ) -> "Loader":
-        """Batches of `batch_size` for one rank. `options` go to PyTorch's `DataLoader`.
-
-        By default a last, short step is dropped only from a training set on several ranks.
-        """
+        """By default, a last, short step is dropped only from a training set on several ranks."""
         from data_pipeline.training.loader import Loader, RankBatches, ranks
 
         rank, world_size = ranks(rank, world_size)
         if drop_last is None:
             drop_last = self.split == "train" and world_size > 1
         batches = RankBatches(len(self), batch_size, rank, world_size, drop_last)
-        return Loader(partial(self.batch, cu_seqlens=cu_seqlens), batches, self.identity, **options)
+        return Loader(fetch, batches, identity, **options)
 
     def windows(self, items: Items) -> Windows:
         """The tokens of some items and the sequences that they come from, without PyTorch."""

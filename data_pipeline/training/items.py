@@ -16,14 +16,15 @@ def items_of(windows: np.ndarray, options: Options, *, cu_seqlens: bool = False)
     rows, length = len(windows), options.sequence_length
     tokens, labels = windows[:, :length].astype(np.int64), np.empty((rows, length), np.int64)
     labels[:, : options.window - 1] = windows[:, 1:]
-    loss_mask = np.ones((rows, length), np.float32)
+    loss_mask = np.empty((rows, length), np.float32)
+    loss_mask.fill(1)
     if not options.extra:
         labels[:, -1] = loss_mask[:, -1] = 0
     # In the batch's tokens laid end to end, as are the boundaries.
-    eods = np.flatnonzero(windows[:, :length] == options.eod)
+    eods = (windows[:, :length] == options.eod).ravel().nonzero()[0]
     if options.eod_mask_loss:
         loss_mask.reshape(-1)[eods] = 0
-    pads = [FILLER] if windows.dtype.kind == "i" and windows[:, -1].min() == FILLER else []
+    pads = [FILLER] if FILLER in windows[:, -1].tolist() else []
     for pad in pads if options.pad in (None, options.eod) else [*pads, options.pad]:
         loss_mask[labels == pad] = 0
         tokens[tokens == pad] = labels[labels == pad] = 0
@@ -31,7 +32,7 @@ def items_of(windows: np.ndarray, options: Options, *, cu_seqlens: bool = False)
     rows_only = list(range(0, rows * length + 1, length))
     documents = sorted({*rows_only, *(eods + 1).tolist()})
     batch: dict[str, Any] = {"tokens": tokens, "labels": labels, "loss_mask": loss_mask}
-    batch["position_ids"] = positions(documents if options.reset_position_ids else rows_only, length)
+    batch["position_ids"] = _positions(documents if options.reset_position_ids else rows_only, length)
     if options.reset_attention_mask if options.create_attention_mask is None else options.create_attention_mask:
         batch["attention_mask"] = _blocked(documents if options.reset_attention_mask else rows_only, length)
     if cu_seqlens:
@@ -40,7 +41,7 @@ def items_of(windows: np.ndarray, options: Options, *, cu_seqlens: bool = False)
     return batch
 
 
-def positions(boundaries: list[int], length: int) -> np.ndarray:
+def _positions(boundaries: list[int], length: int) -> np.ndarray:
     """Rows of `length`, counting from 0 at each boundary."""
     counted = np.arange(length, dtype=np.int64)
     return np.concatenate([counted[: stop - start] for start, stop in pairwise(boundaries)]).reshape(-1, length)

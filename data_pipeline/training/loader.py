@@ -80,7 +80,7 @@ class Loader(DataLoader):
 
     def __init__(self, fetch: Callable[[range], Any], batches: RankBatches, identity: str, **options: Any) -> None:
         # With a generator of its own, starting a pass leaves the model's random numbers as they were.
-        options = {"collate_fn": unchanged, "generator": torch.Generator()} | options
+        options = {"collate_fn": unchanged, "generator": torch.Generator(), **options}
         super().__init__(_Batches(fetch), batch_size=None, sampler=batches, in_order=True, **options)
         self._batches, self._identity = batches, identity
         self.position = batches.start
@@ -88,7 +88,9 @@ class Loader(DataLoader):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         self.position = self._batches.start
-        for batch in super().__iter__():
+        # PyTorch's own iterator costs half as much as a small batch, so it is left out where it has nothing to do.
+        plain = not (self.num_workers or self.pin_memory) and self.collate_fn is unchanged
+        for batch in map(self.dataset.__getitem__, self._batches) if plain else super().__iter__():
             self.position = min(self.position + self._batches.step, self._batches.size)
             yield batch
         self._batches.start = 0

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_pipeline.errors import UserError
-from data_pipeline.formats.ragged import offsets_of
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.training.cache import Arrays, cached
 from data_pipeline.training.indexed import IndexedDataset, Span
+from data_pipeline.training.loops import shuffle
 from data_pipeline.training.options import Options
 
 VERSION = 1
@@ -26,6 +26,8 @@ class Part:
     data: IndexedDataset
     sequences: range
     split: str
+    name: str
+    """The source's, or else the prefix."""
 
     @property
     def tokens(self) -> int:
@@ -49,35 +51,50 @@ class Part:
         return -(-(samples * options.sequence_length + options.extra) // self.tokens)
 
     def repeated(self, epochs: int) -> np.ndarray:
-        dtype = np.int32 if self.sequences.stop < 2**31 else np.int64
-        return np.tile(np.arange(self.sequences.start, self.sequences.stop, dtype=dtype), epochs)
+        """Each sequence's length and number in one int64, so that the lengths need no looking up after a shuffle."""
+        pairs = np.empty((epochs, len(self.sequences), 2), "<u4")
+        pairs[..., 0] = np.arange(self.sequences.start, self.sequences.stop, dtype=np.uint32)
+        pairs[..., 1] = self.data.index.lengths[self.sequences.start : self.sequences.stop]
+        return pairs.reshape(-1).view("<i8")
+
+
+def laid_out(stream: np.ndarray) -> Arrays:
+    """The sequences of `Part.repeated`, and where each ends. Uses up `stream`."""
+    order = stream.astype(np.uint32)
+    stream >>= 32
+    return order, np.cumsum(stream, out=stream)
 
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    data: IndexedDataset
-    sequences: range
-    """Those of `data` that are in this split."""
+    part: Part
     identity: str
     order: np.ndarray
     """The stream's sequences."""
-    offsets: np.ndarray
-    """Where each starts in the stream, then where the stream ends."""
+    ends: np.ndarray
+    """Where each ends in the stream."""
     samples: np.ndarray
     """Item i is sample `samples[i]`."""
+
+    @property
+    def data(self) -> IndexedDataset:
+        return self.part.data
+
+    @property
+    def sequences(self) -> range:
+        return self.part.sequences
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def locate(self, item: int, options: Options) -> tuple[list[int], list[Span]]:
         """The sequences that an item has tokens of, and where those tokens are."""
-        offsets, index, size = self.offsets, self.data.index, self.data.index.dtype.itemsize
-        at = self.samples.item(item) * options.sequence_length
-        stop = min(at + options.window, offsets.item(-1))
-        position = int(offsets.searchsorted(at, "right")) - 1
-        sequences, spans, begin = [], [], offsets.item(position)
+        ends, index = self.ends, self.part.data.index
+        size, at = index.dtype.itemsize, self.samples.item(item) * options.sequence_length
+        stop, position = min(at + options.window, ends.item(-1)), int(ends.searchsorted(at, "right"))
+        sequences, spans, begin = [], [], ends.item(position - 1) if position else 0
         while at < stop:
-            end = offsets.item(position + 1)
+            end = ends.item(position)
             if end > at:
                 sequence = self.order.item(position)
                 shift = index.starts.item(sequence) // size - begin
@@ -105,11 +122,11 @@ def shuffled_member(part: Part, samples: int | None, options: Options) -> Member
     separate = epochs > 1 and (samples or 0) - before < int(SEPARATE_BELOW * per_epoch)
 
     def make() -> Arrays:
-        chance, order, items = np.random.RandomState(options.seed), part.repeated(epochs), numbered(count)
-        for array, cut in ((order, (epochs - 1) * len(part.sequences)), (items, before)):
+        chance, stream, items = np.random.RandomState(options.seed), part.repeated(epochs), numbered(count)
+        for array, cut in ((stream, (epochs - 1) * len(part.sequences)), (items, before)):
             for stretch in (array[:cut], array[cut:]) if separate else (array,):
-                chance.shuffle(stretch)
-        return order, offsets_of(part.data.index.lengths[order]), items
+                shuffle(chance, stretch)
+        return *laid_out(stream), items
 
     identity = fingerprint(part.identity, options.order, epochs, separate, count)
-    return Member(part.data, part.sequences, identity, *cached(options.cache, identity, 3, make))
+    return Member(part, identity, *cached(options.cache, identity, 3, make))

@@ -1,11 +1,13 @@
 import html
+import json
 import warnings
 
 import pytest
 
 from data_pipeline.errors import UserError
-from data_pipeline.stages.blend import Waiting, is_published, publish_blend
+from data_pipeline.stages.blend import Waiting, check_blend, is_published, publish_blend, wanted_blend
 from data_pipeline.stages.report import write_report
+from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import megatron_sequences
 
@@ -71,3 +73,53 @@ def test_the_report_is_one_file_and_shows_text_as_text(project):
     assert hostile in html.unescape(page) and "<i>.xlsx" in html.unescape(page)
     assert page.count('src="data:image/png;base64,') == 4 and "Dropped, nearest to the cut" in page
     assert [path.read_bytes()[1:4] for path in (project.out / "web/plots").iterdir()] == [b"PNG"] * 3
+
+
+def test_a_budget_and_caps(built):
+    held = {name: built.current(name)["tokens"] for name in NAMES}
+    weights = [f"sources.{name}.weight={weight}" for name, weight in zip(NAMES, (6, 3, 1), strict=True)]
+    plain = publish_blend(built.settings(*weights, "blend.token_budget=2M"))
+    assert [source.drawn for source in plain.sources] == [1_200_000, 600_000, 200_000]
+    assert plain.sources[0].epochs == pytest.approx(1_200_000 / held["web"])
+
+    settings = built.settings(*weights, "blend.token_budget=2M", "sources.web.max_epochs=4")
+    assert not is_published(settings, wanted_blend(settings))
+    publish_blend(settings)
+    left = 2e6 - 4 * held["web"]
+    drawn = [4 * held["web"], 0.75 * left, 0.25 * left]
+    stored = json.loads((built.out / "blend/current.json").read_text())
+    assert [source["drawn"] for source in stored["sources"]] == pytest.approx(drawn, abs=1)
+    assert as_megatron_reads_it(built.out)[1] == pytest.approx([tokens / 2e6 for tokens in drawn])
+
+    with pytest.raises(UserError, match=f"asks for 2,000,000 tokens, and max_epochs allows {2 * plain.tokens:,}"):
+        publish_blend(built.settings("blend.token_budget=2M", "blend.max_epochs=2"))
+    assert is_published(settings, wanted_blend(settings))
+    halved = publish_blend(built.settings(*weights, "blend.max_epochs=0.5"))
+    assert [source.epochs for source in halved.sources] == pytest.approx([0.5] * 3)
+
+
+def test_a_held_out_source_is_never_trained_on(built):
+    settings = built.settings("sources.code.use_for=valid", "sources.web.weight=0.25")
+    blend = publish_blend(settings)
+    web, code, wiki = (str(built.out / built.current(name)["prefix"]) for name in NAMES)
+    assert as_megatron_reads_it(built.out) == ([web, wiki], [0.25, 0.75])
+    per_split = built.out / "blend/per_split_data_args.json"
+    assert json.loads(per_split.read_text()) == {
+        "train": ["0.25", web, "0.75", wiki],
+        "valid": ["1.0", code],
+        "test": None,
+    }
+    assert blend.sources[1].drawn == 0 and check_blend(settings) == []
+    per_split.unlink()
+    assert not is_published(settings, blend) and "per_split_data_args.json was altered" in check_blend(settings)[0]
+
+
+def test_a_blend_without_the_newer_fields_is_up_to_date(built):
+    blend, manifest = publish_blend(built.settings()), built.out / "blend/current.json"
+    keys = "source", "prefix", "documents", "tokens", "share", "epochs"
+    sources = [{key: getattr(source, key) for key in keys} for source in blend.sources]
+    older = {"format_version": 1, "fingerprint": fingerprint(1, sources), "tokens": blend.tokens, "sources": sources}
+    manifest.write_text(json.dumps(older | {"checksum": fingerprint(older)}))
+    (per_split := built.out / "blend/per_split_data_args.json").unlink()
+    assert is_published(built.settings(), blend) and check_blend(built.settings()) == []
+    assert publish_blend(built.settings()) == blend and per_split.exists()

@@ -1,0 +1,31 @@
+"""Shares of a token budget, under caps on how often each source may be read."""
+
+import math
+from collections.abc import Sequence
+
+from data_pipeline.errors import UserError
+
+
+def limit_of(tokens: int, max_epochs: float | None) -> float:
+    """The most that a source of `tokens` may give."""
+    return math.inf if max_epochs is None else max_epochs * tokens
+
+
+def capped(shares: Sequence[float], budget: float, limits: Sequence[float], asker: str) -> list[float]:
+    """`shares`, but what a source cannot give within its limit is divided among the others, in their proportions."""
+    most = sum(limit for share, limit in zip(shares, limits, strict=True) if share)
+    if budget > most:
+        raise UserError(
+            f"{asker} asks for {budget:,.0f} tokens, and max_epochs allows {math.floor(most):,}. "
+            "Ask for fewer, raise max_epochs, or add data."
+        )
+    result, free = list(shares), set(range(len(shares)))
+    while full := {number for number in free if result[number] * budget > limits[number]}:
+        free -= full
+        for number in full:
+            result[number] = limits[number] / budget
+        left = 1 - math.fsum(share for number, share in enumerate(result) if number not in free)
+        asked = math.fsum(shares[number] for number in free)
+        for number in free:
+            result[number] = left * shares[number] / asked if asked else 0.0
+    return result

@@ -97,29 +97,26 @@ def repeated_characters(hashes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     size = 4
     while size < 1.5 * len(hashes):
         size *= 2
-    grams, keys, counts = hashes.copy(), np.empty(size, np.uint64), np.empty(size, np.int32)
+    # A hash table of where each n-gram first stands, and how often.
+    grams, firsts, counts = hashes.copy(), np.empty(size, np.int32), np.empty(size, np.int32)
     for n in range(2, 11):
         counts[:] = 0
-        most = resume = 0
+        top, resume = (0, 0), 0
         for at in range(len(hashes) - n + 1):
             gram = grams[at] = mixed(grams[at] * np.uint64(3), hashes[at + n - 1])  # Times 3, so that order counts.
             if at < resume:
                 continue
             slot = np.int64(gram & np.uint64(size - 1))
-            while counts[slot] and keys[slot] != gram:
+            while counts[slot] and grams[firsts[slot]] != gram:
                 slot = (slot + 1) & (size - 1)
-            keys[slot] = gram
             counts[slot] += 1
-            if counts[slot] > max(most, 1):
-                characters = 0
-                for token in range(at, at + n):
-                    characters += lengths[token]
-                if n <= 4:
-                    most = counts[slot]
-                    found[n - 2] = most * (characters + n - 1)
-                else:
-                    found[n - 2] += characters
-                    resume = at + n
+            if counts[slot] == 1:
+                firsts[slot] = at
+            elif n > 4:
+                found[n - 2] += lengths[at : at + n].sum()
+                resume = at + n
+            elif (rank := (np.int64(counts[slot]), -np.int64(firsts[slot]))) > top:  # Of equals, the earliest.
+                top, found[n - 2] = rank, counts[slot] * (lengths[at : at + n].sum() + n - 1)
         if not found[n - 2]:  # Then no longer n-gram repeats either.
             break
     return found

@@ -1,0 +1,73 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_pipeline.config.curation import PersonalData
+from data_pipeline.curation.personal_data import COUNT, EMAIL, IPV4, IPV6, anonymous_records
+from data_pipeline.readers.records import Record, batch_of, unreadable
+
+
+def cleaned(*records, **kinds):
+    return anonymous_records(batch_of(records).table, PersonalData(**kinds)).to_pylist()
+
+
+def replaced(text, **kinds):
+    return cleaned(Record(text=text.encode()), **kinds)[0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Write to Jo.Doe+x@mail.firm.co.uk.", f"Write to {EMAIL}."),
+        ("<a@b.org>,c@d.org-e@f.org...g@h.org", f"<{EMAIL}>,{EMAIL}-{EMAIL}...{EMAIL}"),
+        ("请联系zhang@qq.com谢谢", f"请联系{EMAIL}谢谢"),
+        ("åsa@räksmörgås.se и иван@почта.рф", f"{EMAIL} и {EMAIL}"),
+        ("https://a.org/?to=jo%40firm.com&x=1", f"https://a.org/?to={EMAIL}&x=1"),
+        ("From 8.8.8.8:53, and 地址93.184.216.34.", f"From {IPV4}:53, and 地址{IPV4}."),
+        ("[2606:4700:4700::1111]:80 ::ffff:8.8.4.4", f"[{IPV6}]:80 ::ffff:{IPV4}"),
+        ("IP:2A00:1450:4001:81b:0:0:0:200E: blocked", f"IP:{IPV6}: blocked"),
+    ],
+)
+def test_addresses_are_replaced(text, expected):
+    assert replaced(text) == expected == replaced(expected)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "10.0.0.1 127.0.0.1 192.168.1.1 255.255.255.0 0.0.0.0 224.0.0.1 fe80::1 ::1",
+        "1.2.3.4.5 v1.2.3.4 300.1.1.1 Version=4.0.0.0 version 2.6.32.1",
+        "2019:05:12 10:11:12 x[2000::2] std::vector",
+        "@jo.doe medium.com/@jo.doe\n+@app.route logo@2x.png react@18.2.0 root@localhost",
+    ],
+)
+def test_other_text_stays(text):
+    assert replaced(text) == text
+
+
+def test_each_kind_has_a_switch():
+    assert replaced("jo@firm.com 8.8.8.8", emails=False) == f"jo@firm.com {IPV4}"
+    assert replaced("jo@firm.com 8.8.8.8", ip_addresses=False) == f"{EMAIL} 8.8.8.8"
+
+
+@given(st.ip_addresses() | st.ip_addresses(network="2000::/3"), st.booleans())
+def test_an_ip_address_goes_if_it_is_public(address, in_full):
+    text = f"({address.exploded if in_full else address})"
+    if address.version == 4:
+        assert (replaced(text) != text) == (address.is_global and not address.is_multicast)
+    elif address.is_global and address.packed[0] >> 5 == 1 and text[5:7] != "::":
+        assert replaced(text) == f"({IPV6})"
+
+
+def test_ids_metadata_and_excerpts_lose_them_too():
+    meta = {"note": 'a "b"\njo@firm.com', "jo@firm.com": [{"ip": "8.8.8.8"}], "size": 1.50}
+    first, second, third = cleaned(
+        Record(None, b"jo@firm.com/1", b"jo@firm.com", json.dumps(meta).encode()),
+        unreadable(None, "broken JSON", b"x" * 65 + b" jo.doe@firm.com"),
+        Record(text=b"nothing"),
+    )
+    assert (first["id"], first["text"], first[COUNT]) == (f"{EMAIL}/1", EMAIL, 5)
+    assert json.loads(first["meta"]) == {"note": f'a "b"\n{EMAIL}', EMAIL: [{"ip": IPV4}], "size": 1.5}
+    assert (second["problem"], second["text"], third["text"], third[COUNT]) == ("broken JSON", None, "nothing", 0)

@@ -57,7 +57,7 @@ class Retro(Section):
     def _holds_whole_chunks(self) -> Self:
         if self.sequence_length % self.chunk_length:
             raise ValueError(
-                f"a sequence_length of {self.sequence_length} is not a multiple of the chunk_length, {self.chunk_length}"
+                f"sequence_length {self.sequence_length} is not a multiple of chunk_length {self.chunk_length}"
             )
         return self
 

@@ -1,0 +1,107 @@
+"""Embeds texts with a Hugging Face encoder, on the threads, devices and layers that scoring uses.
+
+Texts are sorted by length, so that next to nothing is spent on padding. Batches depend on the texts of one call alone,
+and so do the vectors' bits, for any number of workers.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+
+from data_pipeline.errors import UserError
+from data_pipeline.retro.encoders import Encoder, Text, choose_encoder, load_encoder
+from data_pipeline.retro.pooling import stated_length, stated_pooling
+from data_pipeline.scoring.batches import batched
+from data_pipeline.scoring.crew import Crew
+from data_pipeline.scoring.hardware import batch_tokens, find_devices, torch_threads, usable_cores
+from data_pipeline.scoring.loading import quiet
+from data_pipeline.scoring.probe import PROBE_TEXT
+from data_pipeline.scoring.windows import context_length
+
+_TEXTS_AT_ONCE = 1 << 15
+"""Bounds the tokenizer's memory."""
+_CLASSES_PER_DOUBLING = 4
+"""Only texts of one class of length share a batch, so none is padded by more than a fifth."""
+
+
+class Embedder:
+    """A loaded and checked encoder. Use it as a context manager.
+
+    `folder` holds the model. `pooling` is auto, mean, cls or last; the other options are those of `Scorer`.
+    """
+
+    precision: str
+    """What was chosen: fp32 or bf16."""
+    device: str
+    width: int
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        pooling: str = "auto",
+        device: str = "auto",
+        precision: str = "auto",
+        workers: int | None = None,
+    ) -> None:
+        devices = find_devices(device)
+        pooling = stated_pooling(folder) if pooling == "auto" else pooling
+        with quiet(), torch_threads(1):
+            model, self._tokenizer = load_encoder(str(folder))
+            # RoBERTa and its kin start their positions at 2.
+            context = (context_length(model.config.to_dict()) or 514) - 2
+            self._longest = min(context, stated_length(folder) or self._tokenizer.model_max_length)
+            probe = self._tokenized([PROBE_TEXT[:400], *PROBE_TEXT.split("\n\n")])
+            try:
+                first, self.width = choose_encoder(model, probe, pooling, precision, devices[0])
+                encoders = [first, *(Encoder(model, first.way, other) for other in devices[1:])]
+            except torch.OutOfMemoryError as error:
+                raise UserError(
+                    f"The model {folder} does not fit in the GPU's memory. Choose a smaller one."
+                ) from error
+        self.precision, self.device = first.way.precision, device if ":" in device else devices[0].type
+        self._name, self._budget = folder, batch_tokens(devices, model.config)
+        self._crew = Crew(encoders, workers or usable_cores(), "embedding")
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        """A float32 row of unit length for each text, or of zeros if the encoder finds no token in it."""
+        vectors = np.zeros((len(texts), self.width), np.float32)
+        with closing(self._crew.map(_embed_batch, self._batches(texts))) as results:
+            for rows, embedded in results:
+                vectors[rows] = embedded
+        if not np.isfinite(vectors).all():
+            raise UserError(f"The model {self._name} gave a vector that is not finite, in {self.precision}.")
+        return vectors
+
+    def close(self) -> None:
+        self._crew.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _batches(self, texts: Sequence[str]) -> Iterator[list[Text]]:
+        for first in range(0, len(texts), _TEXTS_AT_ONCE):
+            tokenized = self._tokenized(texts[first : first + _TEXTS_AT_ONCE], first)
+            tokenized.sort(key=lambda text: len(text.tokens))
+            for _, alike in groupby(tokenized, lambda text: int(_CLASSES_PER_DOUBLING * math.log2(len(text.tokens)))):
+                yield from batched(alike, self._budget)
+
+    def _tokenized(self, texts: Sequence[str], first: int = 0) -> list[Text]:
+        """Those that have any token of their own."""
+        only_ids = {"return_attention_mask": False, "return_token_type_ids": False}
+        ids = self._tokenizer(list(texts), truncation=True, max_length=self._longest, **only_ids)["input_ids"]
+        special = self._tokenizer.num_special_tokens_to_add()
+        return [Text(row, np.array(own)) for row, own in enumerate(ids, first) if len(own) > special]
+
+
+def _embed_batch(encoder: Encoder, batch: list[Text]) -> tuple[list[int], np.ndarray]:
+    return [text.row for text in batch], encoder.vectors(batch).cpu().numpy()

@@ -1,0 +1,164 @@
+"""`retro_index`: trains an index on a random sample, fills it part by part, and measures it against exact search."""
+
+import logging
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from data_pipeline.config.pipeline import Pipeline
+from data_pipeline.errors import UserError
+from data_pipeline.execution.shards import Workers, map_shards
+from data_pipeline.formats.published import StoredFile
+from data_pipeline.progress import track
+from data_pipeline.retro import index as faiss_index
+from data_pipeline.retro.chunks import chunk_counts, first_documents
+from data_pipeline.retro.published import INDEX_MANIFEST, ChunkIndex, Shelf
+from data_pipeline.retro.recall import choose_nprobe, measure
+from data_pipeline.retro.samples import open_samples
+from data_pipeline.stages.build import workers_for
+from data_pipeline.stages.retro import blocks
+from data_pipeline.stages.retro.blocks import Block, Part
+from data_pipeline.stages.retro.names import Chunks, Wanted
+from data_pipeline.stages.retro.tools import open_stored_index
+from data_pipeline.store.fingerprint import checksum, fingerprint
+from data_pipeline.store.manifests import encode_manifest, load_manifest, save_manifest
+from data_pipeline.store.place import Place
+from data_pipeline.store.tables import read_arrays
+
+log = logging.getLogger(__name__)
+
+QUERIES = 2_000
+"""Half of them choose `nprobe`, and the other half measure the recall."""
+BLOCKS_PER_PART = 32
+MOST_PARTS = 256
+"""All are open while they are merged."""
+INDEX_FILE = "index.faiss"
+
+
+class _Filled(Struct, frozen=True):
+    factory: str
+    shelves: list[Shelf]
+    file: StoredFile
+
+
+def make_index(settings: Pipeline, root: Place, wanted: Wanted, chunks: dict[str, Chunks]) -> ChunkIndex:
+    folder = root / wanted.folder
+    with faiss_index.faiss_threads(settings.execution.workers):
+        filled = load_manifest(folder / "filled.json", _Filled)
+        if not (filled and (folder / "exact.parquet").size() and is_sound(folder / INDEX_FILE, filled.file)):
+            filled = _fill(root, wanted, chunks, workers_for(settings, root))
+            save_manifest(folder / "filled.json", filled, durable=True)
+        (folder / "parts").remove()
+        index = _measure(root, wanted, chunks, filled)
+    (root / INDEX_MANIFEST).update(encode_manifest(index))
+    return index
+
+
+def is_sound(place: Place, file: StoredFile) -> bool:
+    return place.size() == file.size and _described(place) == file
+
+
+def indexed_keys(root: Place, shelves: list[Shelf], chunks: dict[str, Chunks]) -> np.ndarray:
+    keys = [read_arrays(chunks[shelf.source].catalogue(root), "key")[0][: shelf.documents] for shelf in shelves]
+    return np.concatenate(keys)
+
+
+def _fill(root: Place, wanted: Wanted, chunks: dict[str, Chunks], workers: Workers) -> _Filled:
+    folder = root / wanted.folder
+    shelves, stored = _training_split(root, wanted, chunks)
+    total = sum(block.chunks for block in stored)
+    if not total:
+        raise UserError("retro.split leaves no document for training, and so nothing to index.")
+    factory = wanted.retro.index or faiss_index.default_factory(total)
+    empty = faiss_index.new_index(factory, stored[0].width)
+    trained, queries = folder / "parts" / "trained.faiss", folder / "queries.parquet"
+    if not (trained.size() and queries.size()):
+        (folder / "parts").remove()  # Those of another training would not fit.
+        log.info("retro: training the index %s for %s chunks", factory, f"{total:,}")
+        points = faiss_index.training_points(empty)
+        keys, sample = _sample(stored, (points + QUERIES) / total, workers)
+        blocks.save_queries(queries, keys[:QUERIES], sample[:QUERIES])
+        with trained.writing(durable=True) as staged:
+            faiss_index.train(empty, factory, sample[-points:], staged)
+        del sample
+
+    step = max(BLOCKS_PER_PART, -(-len(stored) // MOST_PARTS)) if faiss_index.is_mergeable(empty) else len(stored)
+    parts = []
+    for group in (stored[at : at + step] for at in range(0, len(stored), step)):
+        name = fingerprint([(block.place.name, block.documents.tobytes()) for block in group])
+        parts.append(Part(group, trained, queries, folder / "parts" / f"{name}.faiss"))
+    left = [part for part in parts if not (part.exact.size() and part.place.size())]
+    counts = [sum(block.chunks for block in part.blocks) for part in left]
+    sizes = [sum(block.size for block in part.blocks) for part in left]
+    with track("retro: indexing", sum(counts), "chunks") as meter:
+        for count, _ in zip(counts, map_shards(blocks.fill_part, left, sizes, workers), strict=True):
+            meter.advance(count)
+    blocks.save_exact(folder / "exact.parquet", blocks.joined_exact(queries, [part.exact for part in parts]))
+    return _Filled(factory, shelves, _merge(folder / INDEX_FILE, trained, parts))
+
+
+def _training_split(root: Place, wanted: Wanted, chunks: dict[str, Chunks]) -> tuple[list[Shelf], list[Block]]:
+    members = open_samples(root, replace(wanted.samples, counts=(0, 0, 0)))["train"].members
+    prefixes, size = {part.source: part.prefix for part in wanted.blend.sources}, wanted.retro.chunk_length
+    shelves = [Shelf(member.part.name, prefixes[member.part.name], len(member.sequences)) for member in members]
+    found = []
+    for shelf, member, first in zip(shelves, members, first_documents(shelves), strict=False):
+        own = chunks[shelf.source]
+        keys, numbers, rows = read_arrays(own.catalogue(root), "key", "block", "row")
+        order = np.argsort(numbers[: shelf.documents], kind="stable")
+        for at in filter(len, np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)):
+            count = int(chunk_counts(member.data.index.lengths[at], size).sum())
+            found.append(Block(own.block(root, numbers[at[0]]), rows[at], first + at, keys[at], count, own.width, size))
+    return shelves, found
+
+
+def _sample(stored: list[Block], share: float, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
+    """Keys and vectors, in random order."""
+    pieces = map_shards(partial(blocks.sample_block, share), stored, [block.size for block in stored], workers)
+    drawn, keys, vectors = map(np.concatenate, zip(*pieces, strict=True))
+    if not len(drawn):
+        raise UserError("retro.model: its tokenizer finds no token in the training split, so nothing can be indexed.")
+    order = np.argsort(drawn, kind="stable")
+    return keys[order], vectors[order].astype(np.float32)
+
+
+def _merge(place: Place, trained: Place, parts: list[Part]) -> StoredFile:
+    with place.writing(durable=True) as staged, tempfile.TemporaryDirectory(dir=staged.parent) as scratch:
+        first, *files = (blocks.on_disk(own, Path(scratch)) for own in (trained, *(part.place for part in parts)))
+        with staged.open("wb") as stream:
+            faiss_index.merge(first, files, stream)
+    return _described(place)
+
+
+def _measure(root: Place, wanted: Wanted, chunks: dict[str, Chunks], filled: _Filled) -> ChunkIndex:
+    folder, path = root / wanted.folder, f"{wanted.folder}/{INDEX_FILE}"
+    index, keys = open_stored_index(root, path, filled.file, None), indexed_keys(root, filled.shelves, chunks)
+    truth, nprobe = blocks.joined_exact(folder / "queries.parquet", [folder / "exact.parquet"]), None
+    if lists := faiss_index.list_count(index):
+        nprobe = min(lists, wanted.retro.nprobe or choose_nprobe(index, keys, truth[1::2], wanted.target))
+        faiss_index.set_nprobe(index, nprobe)
+    recall, queries = measure(index, keys, truth[::2])
+    log.info("retro: recall at 10 is %.3f%s", recall, f", reading {nprobe} of {lists} lists" if lists else "")
+    return ChunkIndex(
+        fingerprint=wanted.index,
+        path=path,
+        file=filled.file,
+        embedding=wanted.embedding.name,
+        shelves=filled.shelves,
+        chunk_length=wanted.retro.chunk_length,
+        chunks=index.ntotal,
+        factory=filled.factory,
+        nprobe=nprobe,
+        recall=recall,
+        queries=queries,
+    )
+
+
+def _described(place: Place) -> StoredFile:
+    with place.open() as stream:
+        digest = checksum(stream)
+        return StoredFile(stream.tell(), digest)

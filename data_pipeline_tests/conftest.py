@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import Project
+from data_pipeline_tests.ray_cluster import ray_cluster  # noqa: F401
 from data_pipeline_tests.s3 import s3_bucket  # noqa: F401
 
 settings.register_profile(

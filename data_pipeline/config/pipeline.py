@@ -17,7 +17,7 @@ from data_pipeline.config.exports import Exports
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.config.reading import Reading
 from data_pipeline.config.retro import Retro
-from data_pipeline.config.sampling import Sampling, Share
+from data_pipeline.config.sampling import AFTER_SCORING, Sampling, Share
 from data_pipeline.config.section import Location, Section
 
 RESERVED_NAMES = ("blend", "report.html")
@@ -75,6 +75,12 @@ class Execution(Section):
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
             raise ValueError(f"expected auto, cpu, cuda or cuda:N, not '{device}'")
         return device
+
+    @model_validator(mode="after")
+    def _leaves_the_choice_to_ray(self) -> Self:
+        if self.engine == "ray" and ":" in self.device:
+            raise ValueError("Ray hands out the GPUs, so the device is auto, cpu or cuda")
+        return self
 
 
 class Source(Reading):
@@ -169,9 +175,11 @@ class Pipeline(Section):
     def _overrides_fit(self) -> Self:
         for name in self.sources:
             try:
-                self.sampling_for(name)
+                rules = self.sampling_for(name)
             except ValueError:
                 raise ValueError(f"the sampling rules of '{name}' have a min above their max") from None
+            if AFTER_SCORING in rules.bounded and not (self.scoring and not self.scoring.adaptive):
+                raise ValueError(f"a rule on {AFTER_SCORING} needs scoring that is on, and not adaptive")
         self.in_order(self.sources)
         return self
 

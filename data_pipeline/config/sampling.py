@@ -1,12 +1,29 @@
 """The rules that decide which documents are kept."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
 from data_pipeline.config.section import Count, CountOrZero, Section
 
+AFTER_SCORING = "bits_per_byte"
+"""The one column of `columns` that comes from the model."""
+FIELD = "field:"
+"""Before a name in `columns`, it means the records' own field, even if a signal has that name."""
+
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _ordered(bounds: Any) -> Any:
+    if bounds.min is not None and bounds.max is not None and bounds.min > bounds.max:
+        raise ValueError(f"min ({bounds.min}) is above max ({bounds.max})")
+    return bounds
+
+
+def _is_a_band(band: tuple[float, float]) -> tuple[float, float]:
+    if band[0] >= band[1]:
+        raise ValueError(f"quantiles must be [low, high] with low below high, not {list(band)}")
+    return band
 
 
 class LengthBounds(Section):
@@ -17,9 +34,7 @@ class LengthBounds(Section):
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
-        if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError(f"min ({self.min}) is above max ({self.max})")
-        return self
+        return _ordered(self)
 
 
 class PerplexityBounds(Section):
@@ -36,6 +51,20 @@ class PerplexityBounds(Section):
         return self
 
 
+Band = Annotated[tuple[Share, Share], AfterValidator(_is_a_band)]
+
+
+class ColumnBounds(Section):
+    min: float | None = None
+    """Inclusive."""
+    max: float | None = None
+    quantiles: Band = (0.0, 1.0)
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        return _ordered(self)
+
+
 class Gaussian(Section):
     width: PositiveFloat = 1.0
     """The bell's standard deviation, in units of the source's own spread of log perplexity."""
@@ -45,8 +74,10 @@ class Sampling(Section):
     drop_duplicates: bool = True
     """Keep only the first of the documents with exactly the same text."""
     length: LengthBounds = LengthBounds()
+    columns: dict[str, ColumnBounds | None] = Field(default_factory=dict)
+    """Bounds on stored signals and on numeric fields of the records, by name. `null` lifts one for a source."""
     perplexity: PerplexityBounds = PerplexityBounds()
-    quantiles: tuple[Share, Share] = (0.0, 0.8)
+    quantiles: Band = (0.0, 0.8)
     """The band of the source's scored documents to keep, from lowest perplexity to highest."""
     gaussian: Gaussian | None = None
     """Keep documents at random, the likelier the nearer they are to the median perplexity."""
@@ -55,8 +86,14 @@ class Sampling(Section):
     seed: int = 0
     """Seeds every random choice, and the order of the dataset."""
 
-    @model_validator(mode="after")
-    def _has_a_band(self) -> Self:
-        if self.quantiles[0] >= self.quantiles[1]:
-            raise ValueError(f"quantiles must be [low, high] with low below high, not {list(self.quantiles)}")
-        return self
+    @field_validator("columns")
+    @classmethod
+    def _leave_out_perplexity(cls, columns: dict[str, Any]) -> dict[str, Any]:
+        if "perplexity" in columns:
+            raise ValueError("the model's perplexity has `perplexity` and `quantiles`; a field is `field:perplexity`")
+        return columns
+
+    @property
+    def bounded(self) -> dict[str, ColumnBounds]:
+        """By name, so that the order in which they are written decides nothing."""
+        return {name: bounds for name, bounds in sorted(self.columns.items()) if bounds}

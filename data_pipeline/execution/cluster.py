@@ -1,6 +1,26 @@
-"""Where a Ray cluster is, and what its workers must be able to see."""
+"""Joins or starts a Ray cluster, and makes sure that its nodes can do what is asked of them."""
 
-from dataclasses import dataclass
+import atexit
+import glob
+import logging
+import os
+import secrets
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from data_pipeline.errors import UserError
+
+SECONDS_TO_ANSWER = 10
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 
 
 @dataclass(frozen=True)
@@ -10,4 +30,112 @@ class Cluster:
     cpus: int = 1
     """For each task."""
     shared: tuple[str, ...] = ()
-    """Paths and URLs that must exist for every worker."""
+    """Paths or globs that must exist on every node. URLs are passed over."""
+    version: str = field(default_factory=lambda: version("data-pipeline"))
+
+
+def connect(cluster: Cluster) -> None:
+    """The connection lasts as long as the process."""
+    if not find_spec("ray"):
+        raise UserError('Ray is not installed. In a clone of data-pipeline, run: pip install ".[ray]"')
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    address = cluster.address or os.environ.get("RAY_ADDRESS") or "local"
+    if address == "local":
+        _start()
+    else:
+        _join(address)
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """For a head node that listens on loopback, admits only its owner, and calls nobody."""
+    # Even with usage statistics off, a head asks the cloud's metadata service where it is, unless it finds this file.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
+    }
+
+
+@cache
+def _start() -> None:
+    own, home = str(Path.home()), Path(tempfile.mkdtemp(prefix="data-pipeline-ray-"))
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    os.environ.update(private_environment(home))
+    try:
+        import ray  # Only now: it reads those settings when imported.
+
+        if not ray.is_initialized():
+            ray.init("local", include_dashboard=False, runtime_env={"env_vars": {"HOME": own}}, **_QUIET)
+    finally:
+        os.environ["HOME"] = own
+
+
+def _join(address: str) -> None:
+    import ray
+
+    if ray.is_initialized():
+        return
+    try:
+        if address != "auto":  # Ray itself would go on trying for many minutes.
+            host, _, port = address.rpartition("/")[2].rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), SECONDS_TO_ANSWER).close()
+        ray.init(address, **_QUIET)
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise UserError(f"Cannot join a Ray cluster at {address} (expected HOST:PORT or auto): {error}") from None
+
+
+def live_nodes() -> dict[str, dict[str, float]]:
+    """Each one's resources, by its id."""
+    import ray
+
+    return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
+def capacity(resource: str, amount: int) -> int:
+    """How many pieces of work that each need so much can run at once. Where none can, Ray would wait for ever."""
+    offered = [int(resources.get(resource, 0)) for resources in live_nodes().values()]
+    if not (count := sum(own // amount for own in offered)):
+        raise UserError(
+            f"The work needs a Ray node with {amount} {resource}, and the largest that is alive has "
+            f"{max(offered, default=0)}. Add a node, or ask for less. Finished work is kept."
+        )
+    return count
+
+
+@contextmanager
+def on_a_node(cluster: Cluster) -> Iterator[None]:
+    """Surrounds a worker's work. Its errors say on which node they arose."""
+    try:
+        if (own := version("data-pipeline")) != cluster.version:
+            raise UserError(f"data-pipeline is version {own} there, and {cluster.version} where the run was started")
+        for path in cluster.shared:
+            if "://" not in path and not os.path.exists(path) and not next(glob.iglob(path, recursive=True), None):
+                raise UserError(
+                    f"It cannot see {path}. Every node needs the same storage under the same path: mount it there, "
+                    "or use a URL such as s3://"
+                )
+        yield
+    except UserError as error:
+        error.args = (f"On the Ray node {socket.gethostname()}: {error}",)
+        raise
+
+
+@contextmanager
+def from_a_node() -> Iterator[None]:
+    """Surrounds the wait for a result. A worker's exception is raised as itself."""
+    from ray import exceptions
+
+    try:
+        yield
+    except exceptions.RayTaskError as error:
+        if isinstance(error.cause, ImportError) or "ModuleNotFoundError" in error.traceback_str:
+            missing = error.traceback_str.strip().rpartition("\n")[2]
+            raise UserError(f"A Ray node lacks a package ({missing}). Install data-pipeline on each.") from None
+        raise error.cause from error
+    except (exceptions.WorkerCrashedError, exceptions.OutOfMemoryError, exceptions.NodeDiedError):
+        raise UserError(
+            "Ray's workers keep dying on the same shard, most likely for lack of memory. Finished work is kept."
+        ) from None

@@ -13,6 +13,7 @@ from typing import TypeVar
 from data_pipeline.errors import UserError
 from data_pipeline.execution.cluster import Cluster
 from data_pipeline.execution.ordered import ordered_map
+from data_pipeline.execution.ray_tasks import map_on_ray
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -39,6 +40,10 @@ def map_shards(
 ) -> Iterator[Result]:
     """Yield `function(task)` in the tasks' order. `function` writes its data to the store and returns little."""
     costs = [size + COST_OF_A_TASK for size in sizes]
+    if workers.cluster and tasks:
+        for results in map_on_ray(partial(_run_all, function), _trips(tasks, costs), workers.cluster, workers.count):
+            yield from results
+        return
     if workers.count == 1 or len(tasks) == 1 or sum(costs) < WORTH_A_POOL:
         yield from map(function, tasks)
         return

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Self
+from typing import Any, Self
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
@@ -13,6 +13,8 @@ from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.orchestration.killed_runs import end_killed_runs, sign_of_life
 from data_pipeline.stages.build import Build, open_build
+from data_pipeline.stages.multimodal.source import MediaBuild
+from data_pipeline.store.output import claim
 
 
 class PipelineResource(dg.ConfigurableResource):
@@ -24,7 +26,7 @@ class PipelineResource(dg.ConfigurableResource):
     )
     _held: ExitStack = PrivateAttr(default_factory=ExitStack)
     _settings: Pipeline | None = PrivateAttr(default=None)
-    _builds: dict[str, Build] = PrivateAttr(default_factory=dict)
+    _builds: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
@@ -58,6 +60,14 @@ class PipelineResource(dg.ConfigurableResource):
             if name not in self._builds:
                 self._builds[name] = self._held.enter_context(open_build(settings, name))
             self._builds[name].meters.clear()
+            yield self._builds[name]
+
+    @contextmanager
+    def media_source(self, context: dg.AssetExecutionContext) -> Iterator[MediaBuild]:
+        with self.settings(context) as settings:
+            (name,) = chosen_sources(settings, [context.partition_key])
+            if name not in self._builds:
+                self._builds[name] = MediaBuild(settings, name, self._held.enter_context(claim(settings.output, name)))
             yield self._builds[name]
 
 

@@ -1,5 +1,7 @@
 """One source's distributions of perplexity and length, with kept and dropped documents apart and the cuts marked."""
 
+import re
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -15,8 +17,17 @@ MOST_POINTS = 8_000
 COLOURS = {
     Reason.KEPT: KEPT,
     Reason.DUPLICATE: "#6b6b6b",
+    Reason.LANGUAGE: "#17becf",
+    Reason.GOPHER_QUALITY: "#8c564b",
+    Reason.GOPHER_REPETITION: "#c9a27e",
+    Reason.C4: "#9a9b1f",
+    Reason.CONTAMINATED: "#e6194b",
+    Reason.NEAR_DUPLICATE: "#3b3b58",
     Reason.TOO_SHORT: "#8fc9a8",
     Reason.TOO_LONG: "#1b8a5a",
+    Reason.COLUMN_MISSING: "#a6cee3",
+    Reason.COLUMN_LOW: "#b39ddb",
+    Reason.COLUMN_HIGH: "#d6339a",
     Reason.NON_FINITE_SCORE: "#000000",
     Reason.PERPLEXITY_LOW: "#7b3294",
     Reason.PERPLEXITY_HIGH: "#a50f15",
@@ -25,50 +36,57 @@ COLOURS = {
     Reason.GAUSSIAN: "#d9a5c9",
     Reason.TOKEN_BUDGET: "#c4c9cf",
 }
+# These columns have a log scale.
 AXIS_LABELS = {"tokens": "Length in training tokens", "perplexity": "Perplexity"}
 
 
 def draw_distributions(
-    source: str, tokens: np.ndarray, perplexity: np.ndarray | None, reasons: np.ndarray, cuts: list[Cut]
+    source: str, columns: dict[str, np.ndarray], reasons: np.ndarray, cuts: list[Cut]
 ) -> dict[str, bytes]:
-    """PNG files by name. Records without text have neither a length nor a perplexity, and are left out."""
+    """PNG files by name. `columns` has `tokens`, and may have `perplexity` and others."""
     plots = {}
-    scored = np.zeros(0, bool) if perplexity is None else np.isfinite(perplexity)
-    if perplexity is not None:
-        title = f"{source}: perplexity"
-        plots["perplexity.png"] = _histogram(title, "perplexity", perplexity[scored], reasons[scored], cuts)
-    plots["length.png"] = _histogram(f"{source}: length", "tokens", tokens[tokens > 0], reasons[tokens > 0], cuts)
-    if perplexity is not None:
-        plots["length_perplexity.png"] = _scatter(source, tokens[scored], perplexity[scored], reasons[scored], cuts)
+    for number, (column, values) in enumerate(columns.items()):
+        name = {"tokens": "length", "perplexity": column}.get(column)
+        if (known := np.isfinite(values)).any():
+            file = name or f"column_{number}_{re.sub(r'[^A-Za-z0-9]+', '_', column)[:60]}"
+            plots[f"{file}.png"] = _histogram(
+                f"{source}: {name or column}", column, values[known], reasons[known], cuts
+            )
+    if "perplexity.png" in plots:
+        known = np.isfinite(perplexity := columns["perplexity"])
+        plots["length_perplexity.png"] = _scatter(
+            source, columns["tokens"][known], perplexity[known], reasons[known], cuts
+        )
     return plots
 
 
 def _histogram(title: str, column: str, values: np.ndarray, reasons: np.ndarray, cuts: list[Cut]) -> bytes:
-    axes = new_axes(title)
+    axes, is_log = new_axes(title), column in AXIS_LABELS
     low, high = _range(values, column, cuts)
     cuts = [cut for cut in cuts if cut.column == column and low <= cut.value <= high]
-    edges = _edges(low, high, min(BINS, max(12, len(values) // 5)), cuts, whole=column == "tokens")
+    bins = min(BINS, max(12, len(values) // 5))
+    edges = _edges(low, high, bins, cuts, whole=bool((values % 1 == 0).all()), is_log=is_log)
     bottom = np.zeros(len(edges) - 1)
     for reason, colour in COLOURS.items():
         if len(group := values[reasons == reason]):
             top = bottom + np.histogram(group.clip(edges[0], edges[-1]), edges)[0]
             axes.stairs(top, edges, baseline=bottom, fill=True, color=colour, lw=0, label=_label(reason, len(group)))
             bottom = top
-    axes.set(xscale="log", xlim=(edges[0], edges[-1]), ylim=(0, bottom.max() * 1.08))
+    axes.set(xscale="log" if is_log else "linear", xlim=(edges[0], edges[-1]), ylim=(0, bottom.max() * 1.08))
     axes.set_ylabel("Documents", fontsize=9)
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
-    _log_axis(axes.xaxis, column, low, high, clipped=values.min() < low or values.max() > high)
+    _label_axis(axes.xaxis, column, low, high, clipped=values.min() < low or values.max() > high)
     _mark(axes, cuts, vertical=True)
     return png_of(axes)
 
 
-def _edges(low: float, high: float, bins: int, cuts: list[Cut], *, whole: bool) -> np.ndarray:
-    """Nearly equal bins on a log scale, of which none straddles a cut. Whole numbers fall inside their bins."""
-    nudge = 0.5 if whole else 1e-9
+def _edges(low: float, high: float, bins: int, cuts: list[Cut], *, whole: bool, is_log: bool) -> np.ndarray:
+    """Nearly equal bins, of which none straddles a cut. Whole numbers fall inside their bins."""
+    nudge, scale, space = 0.5 if whole else 1e-9, *((np.log, np.geomspace) if is_log else (np.array, np.linspace))
     stops = np.unique([low, high, *(cut.value + (nudge if cut.drops_above else -nudge) for cut in cuts)])
-    counts = np.maximum(1, np.round(bins * np.diff(np.log(stops)) / np.log(high / low))).astype(int)
-    edges = np.concatenate([np.geomspace(a, b, n + 1) for a, b, n in zip(stops, stops[1:], counts, strict=False)])
+    counts = np.maximum(1, np.round(bins * np.diff(scale(stops)) / (scale(high) - scale(low)))).astype(int)
+    edges = np.concatenate([space(a, b, n + 1) for a, b, n in zip(stops, stops[1:], counts, strict=False)])
     return np.unique(np.floor(edges) + 0.5 if whole else edges)
 
 
@@ -85,7 +103,7 @@ def _scatter(source: str, tokens: np.ndarray, perplexity: np.ndarray, reasons: n
             axes.scatter(x, y, size, colour, alpha=0.65, lw=0, clip_on=False, label=_label(reason, count))
     axes.set(xscale="log", yscale="log", xlim=across, ylim=up)
     for axis, column, (low, high) in ((axes.xaxis, "tokens", across), (axes.yaxis, "perplexity", up)):
-        _log_axis(axis, column, low, high, clipped=False)
+        _label_axis(axis, column, low, high, clipped=False)
         visible = [cut for cut in cuts if cut.column == column and low <= cut.value <= high]
         _mark(axes, visible, vertical=column == "tokens")
     return png_of(axes)
@@ -94,19 +112,25 @@ def _scatter(source: str, tokens: np.ndarray, perplexity: np.ndarray, reasons: n
 def _range(values: np.ndarray, column: str, cuts: list[Cut]) -> tuple[float, float]:
     """All the values and the cuts among them, unless a few lie so far out that they would squeeze the rest."""
     least, low, high, most = np.quantile(values, [0, 0.005, 0.995, 1], method="nearest").tolist()
+    if column not in AXIS_LABELS:
+        low, high = max(least, low - (high - low)), min(most, high + (high - low))
+        room = 0.06 * (high - low) or 1
+        return (low - 1, high + 1) if (values % 1 == 0).all() else (low - room, high + room)
     among = [cut.value for cut in cuts if cut.column == column and least / 1.2 <= cut.value <= most * 1.2]
     low, high = min([max(least, low / 10), *among]), max([min(most, high * 10), *among])
     margin = max(1.1, (high / low) ** 0.06)  # Room for a cut's label.
     return low / margin, high * margin
 
 
-def _log_axis(axis: Axis, column: str, low: float, high: float, *, clipped: bool) -> None:
-    span = high / low
-    steps = (1,) if span > 3_000 else (1, 2, 5) if span > 8 else (1, 1.5, 2, 3, 4, 5, 7)
-    axis.set_major_locator(LogLocator(subs=steps) if span > 2 else MaxNLocator(5))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
-    axis.set_minor_formatter(NullFormatter())
-    axis.set_label_text(AXIS_LABELS[column] + " (outliers are counted at the ends)" * bool(clipped), fontsize=9)
+def _label_axis(axis: Axis, column: str, low: float, high: float, *, clipped: bool) -> None:
+    if column in AXIS_LABELS:
+        span = high / low
+        steps = (1,) if span > 3_000 else (1, 2, 5) if span > 8 else (1, 1.5, 2, 3, 4, 5, 7)
+        axis.set_major_locator(LogLocator(subs=steps) if span > 2 else MaxNLocator(5))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
+        axis.set_minor_formatter(NullFormatter())
+    label = AXIS_LABELS.get(column, column) + " (outliers are counted at the ends)" * bool(clipped)
+    axis.set_label_text(label, fontsize=9, parse_math=False)
 
 
 def _mark(axes: Axes, cuts: list[Cut], *, vertical: bool) -> None:
@@ -125,6 +149,7 @@ def _mark(axes: Axes, cuts: list[Cut], *, vertical: bool) -> None:
             va="bottom" if not vertical and cut.drops_above else "top",
             fontsize=8,
             color=INK,
+            parse_math=False,
             bbox={"facecolor": "white", "alpha": 0.75, "lw": 0, "pad": 1},
         )
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from data_pipeline.config.sampling import Sampling
 from data_pipeline.selection.chance import draw, mix, shuffled
-from data_pipeline.selection.rules import gaussian_bands, perplexity_cuts
+from data_pipeline.selection.rules import QUARTILES, gaussian_bands, perplexity_cuts
 
 # A document is settled once every cut is this many standard errors from its estimate...
 MARGIN = 1.1
@@ -114,9 +114,9 @@ def _near_a_cut(estimates: Estimates, members: np.ndarray, keys: np.ndarray, rul
     members, keys, perplexity = members[finite], keys[finite], perplexity[finite]
     if not len(members):
         return members
-    cuts: list[float | np.ndarray] = [cut.value for cut in perplexity_cuts(perplexity, rules)]
+    cuts: list[float | np.ndarray] = [cut.value for cut in perplexity_cuts(perplexity.copy(), rules)]
     if rules.gaussian:
-        cuts += gaussian_bands(perplexity, keys, rules)
+        cuts += gaussian_bands(np.quantile(perplexity, QUARTILES), keys, rules)
     error = estimates.error[members]
     distance = np.full(len(members), np.inf)
     for cut in cuts:

@@ -1,7 +1,13 @@
 """Random numbers that are a function of the seed and the document's text, so order and sharding do not matter."""
 
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
 import numpy as np
+import pyarrow as pa
 import xxhash
+
+from data_pipeline.store.spill import buckets_for, regrouped
 
 
 def mix(values: np.ndarray) -> np.ndarray:
@@ -30,3 +36,13 @@ def draw(keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
 def shuffled(rows: np.ndarray, keys: np.ndarray, seed: int, purpose: str) -> np.ndarray:
     """`rows` in random order; `keys` covers all rows."""
     return rows[np.argsort(draw(keys[rows], seed, purpose), kind="stable")]
+
+
+def in_random_order(
+    tables: Iterable[pa.Table], size: int, seed: int, purpose: str, scratch: Path | None
+) -> Iterator[pa.Table]:
+    """As `shuffled`, for rows with a column `key` that take about `size` bytes and need not fit in memory."""
+    count = buckets_for(size)
+    pieces = (((draw(table["key"].to_numpy(), seed, purpose) * count).astype(np.int64), table) for table in tables)
+    for _, bucket in regrouped(pieces, count, scratch):
+        yield bucket.take(shuffled(np.arange(len(bucket)), bucket["key"].to_numpy(), seed, purpose))

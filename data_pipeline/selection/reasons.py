@@ -1,4 +1,4 @@
-"""Why a record is dropped. The first rule that applies gives the reason."""
+"""Why a record is dropped. The first rule that applies, in this order, gives the reason."""
 
 from enum import IntEnum
 
@@ -13,8 +13,17 @@ class Reason(IntEnum):
     NO_TEXT_FIELD = 2
     EMPTY = 3
     DUPLICATE = 4
+    LANGUAGE = 14
+    GOPHER_QUALITY = 15
+    GOPHER_REPETITION = 16
+    C4 = 17
+    CONTAMINATED = 18
+    NEAR_DUPLICATE = 19
     TOO_SHORT = 5
     TOO_LONG = 6
+    COLUMN_MISSING = 20
+    COLUMN_LOW = 21
+    COLUMN_HIGH = 22
     NON_FINITE_SCORE = 7
     PERPLEXITY_LOW = 8
     PERPLEXITY_HIGH = 9
@@ -22,22 +31,14 @@ class Reason(IntEnum):
     QUANTILE_HIGH = 11
     GAUSSIAN = 12
     TOKEN_BUDGET = 13
-    LANGUAGE = 14
-    GOPHER_QUALITY = 15
-    GOPHER_REPETITION = 16
-    C4 = 17
-    CONTAMINATED = 18
-    NEAR_DUPLICATE = 19
-    COLUMN_MISSING = 20
-    COLUMN_LOW = 21
-    COLUMN_HIGH = 22
 
     @property
     def label(self) -> str:
         return self.name.lower()
 
 
-LABELS = [reason.label if reason else None for reason in Reason]
+LABELS = [reason.label if reason else None for reason in sorted(Reason)]
+CURATION = [reason for reason in Reason if Reason.LANGUAGE <= reason <= Reason.NEAR_DUPLICATE]
 
 MEANINGS = {
     "unreadable": "the record could not be parsed",
@@ -65,8 +66,12 @@ MEANINGS = {
 }
 
 
-def count_dropped(reasons: np.ndarray) -> dict[str, int]:
-    counts = np.bincount(reasons, minlength=len(Reason))
+def tally(reasons: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """The records, or their weights, added up by reason."""
+    return np.bincount(reasons, weights, len(Reason)).astype(np.int64)
+
+
+def dropped_in(counts: np.ndarray) -> dict[str, int]:
     return {reason.label: int(counts[reason]) for reason in Reason if reason and counts[reason]}
 
 

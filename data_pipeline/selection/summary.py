@@ -2,13 +2,11 @@
 
 from msgspec import Struct
 
-PLOTS = ("perplexity.png", "length.png", "length_perplexity.png")
-
 
 class Cut(Struct, frozen=True):
     reason: str
     column: str
-    """`tokens` or `perplexity`."""
+    """`tokens`, `perplexity`, or one of `sampling.columns`."""
     value: float
     drops_above: bool
     setting: str
@@ -21,6 +19,8 @@ class Example(Struct, frozen=True):
     error: float
     """One standard error of an estimated perplexity, as a share of it; 0 if fully scored."""
     text: str
+    detail: str = ""
+    """What curation found, and the values that `sampling.columns` looks at."""
 
 
 class Rule(Struct, frozen=True):

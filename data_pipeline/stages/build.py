@@ -7,6 +7,8 @@
 <source>/work/text/                   a Parquet file for each shard
 <source>/work/tokens/<encoding>/      the same, for each tokenizer
 <source>/work/scores/<scorer>/        every window's loss, by the hash of its document
+<source>/work/signals/<kind>/         each shard's signals for curation
+<source>/work/fields/<field>/         each shard's numbers under a field that a rule looks at
 <source>/work/results/                each stage's summary and narrow columns, by fingerprint
 """
 
@@ -16,17 +18,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from data_pipeline.config.curation import Curation
 from data_pipeline.config.pipeline import Pipeline, Source
 from data_pipeline.config.sampling import Sampling
+from data_pipeline.execution.cluster import Cluster
 from data_pipeline.execution.shards import Workers
 from data_pipeline.formats.published import Dataset
 from data_pipeline.progress import Meter, track
 from data_pipeline.readers.listing import Listing, RawFile, list_source
+from data_pipeline.stages.curation.inputs import curated_name, curation_inputs
 from data_pipeline.stages.pretrained import MODEL_FILES, TOKENIZER_FILES, Pretrained, resolve
 from data_pipeline.stages.results import Files
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest, save_manifest
-from data_pipeline.store.output import claim, open_output
+from data_pipeline.store.output import claim, open_output, witness
 from data_pipeline.store.place import Place
 
 # Raise a stage's version when the same inputs would give another result.
@@ -36,6 +41,7 @@ VERSIONS = {"read": 1, "tokenize": 1, "score": 1, "sample": 1, "index": 1, "blen
 @dataclass(frozen=True)
 class Fingerprints:
     tokens: str
+    curation: str | None
     scores: str
     selection: str
     dataset: str
@@ -60,6 +66,10 @@ class Build:
     def sampling(self) -> Sampling:
         return self.settings.sampling_for(self.name)
 
+    @cached_property
+    def curation(self) -> Curation:
+        return self.settings.curation_for(self.name)
+
     @property
     def home(self) -> Place:
         return self.root / self.name
@@ -68,7 +78,7 @@ class Build:
     def work(self) -> Place:
         return self.home / "work"
 
-    @property
+    @cached_property
     def workers(self) -> Workers:
         return workers_for(self.settings, self.root)
 
@@ -99,7 +109,8 @@ class Build:
 
     @cached_property
     def options(self) -> dict[str, Any]:
-        return self.source.reading_options()
+        personal = self.curation.personal_data
+        return self.source.reading_options() | ({"personal_data": personal.model_dump()} if personal else {})
 
     def file_key(self, file: RawFile, limit: int | None) -> str:
         """Changes whenever reading at most `limit` records of this file might give something else."""
@@ -138,16 +149,23 @@ class Build:
         scoring = None
         if self.settings.scoring and self.model:
             scoring = self.settings.scoring.model_dump(exclude={"revision"}) | {"model": self.model.identity}
-        return {"tokenizer": tokenizer, "scoring": scoring, "sampling": self.sampling.model_dump(mode="json")}
+        # What is off leaves no key, so that adding a setting to the product makes no dataset stale.
+        sampling = self.sampling.model_dump(mode="json", exclude={"columns"})
+        if columns := {name: bounds.model_dump(mode="json") for name, bounds in self.sampling.bounded.items()}:
+            sampling["columns"] = columns
+        recipe = {"tokenizer": tokenizer, "scoring": scoring, "sampling": sampling}
+        return recipe | ({"curation": inputs} if (inputs := curation_inputs(self)) else {})
 
     def fingerprints(self, corpus: str) -> Fingerprints:
         scoring, sampling = self.recipe["scoring"], self.recipe["sampling"]
         tokens = fingerprint(VERSIONS["tokenize"], corpus, self.recipe["tokenizer"])
         # Which documents are scored depends on the rules that need no score; how far, if adaptive, on all of them.
-        wanted = sampling if scoring and scoring["adaptive"] else [sampling["drop_duplicates"], sampling["length"]]
-        scores = fingerprint(VERSIONS["score"], tokens, scoring, scoring and wanted)
+        early = [sampling[rule] for rule in ("drop_duplicates", "length", "columns") if rule in sampling]
+        wanted = sampling if scoring and scoring["adaptive"] else early
+        curation = curated_name(corpus, self.recipe["curation"]) if "curation" in self.recipe else None
+        scores = fingerprint(VERSIONS["score"], [tokens, curation] if curation else tokens, scoring, scoring and wanted)
         selection = fingerprint(VERSIONS["sample"], scores, sampling, self.name)  # The plots bear the name.
-        return Fingerprints(tokens, scores, selection, fingerprint(VERSIONS["index"], selection))
+        return Fingerprints(tokens, curation, scores, selection, fingerprint(VERSIONS["index"], selection))
 
     @contextmanager
     def track(self, activity: str, total: int, unit: str) -> Iterator[Meter]:
@@ -158,7 +176,8 @@ class Build:
 
 def workers_for(settings: Pipeline, root: Place, *inputs: str) -> Workers:
     """`root` is the claimed output. `inputs` are the paths or URLs outside it that the workers will read."""
-    return Workers(settings.execution.workers)
+    on_ray = settings.execution.engine == "ray"
+    return Workers(settings.execution.workers, Cluster(shared=(witness(root), *inputs)) if on_ray else None)
 
 
 def look_at(settings: Pipeline, name: str) -> Build:

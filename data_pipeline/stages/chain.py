@@ -1,10 +1,11 @@
-"""The five stages of a source, as plain functions of a `Build`.
+"""The stages of a source, as plain functions of a `Build`.
 
 Each returns its stored summary if its fingerprint has one. Otherwise it calls the stages before it, computes, and
 stores. Each may therefore be called alone, in any order, any number of times.
 """
 
 import logging
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import TypeVar
@@ -15,17 +16,20 @@ from msgspec.structs import replace
 from data_pipeline.errors import DamagedFile, UserError
 from data_pipeline.formats.published import Dataset
 from data_pipeline.progress import counted
-from data_pipeline.selection.summary import PLOTS, Selection
+from data_pipeline.selection.summary import Selection
 from data_pipeline.stages.build import Build
+from data_pipeline.stages.columns import Columns
+from data_pipeline.stages.curation.inputs import Curated
 from data_pipeline.stages.index import write_dataset
-from data_pipeline.stages.ingest import read_files, survey
+from data_pipeline.stages.ingest import read_files
 from data_pipeline.stages.reference_model import start_token, windowing_of
 from data_pipeline.stages.repair import discard_damaged
 from data_pipeline.stages.results import Corpus, Encoded, Files, Scores
 from data_pipeline.stages.sample import compute_selection
 from data_pipeline.stages.score import compute_scores
 from data_pipeline.stages.status import encoded_name, is_whole, notices
-from data_pipeline.stages.tokenize import documents_of, encode
+from data_pipeline.stages.survey import survey
+from data_pipeline.stages.tokenize import encode
 from data_pipeline.stages.tokenizers import StoredTokenizer, framing, model_tokenizer, training_tokenizer
 from data_pipeline.stages.verify import check_accounting, check_bytes
 from data_pipeline.store.manifests import Manifest, encode_manifest, load_manifest, save_manifest
@@ -33,6 +37,7 @@ from data_pipeline.store.manifests import Manifest, encode_manifest, load_manife
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+PLOT = re.compile(r"(length|perplexity|length_perplexity|column_\d\w*)\.png")
 
 
 def _stage(compute: Callable[[Build], Result]) -> Callable[[Build], Result]:
@@ -70,6 +75,12 @@ def tokenize(build: Build) -> Encoded:
 
 
 @_stage
+def curate(build: Build) -> Curated | None:
+    """None if no step of curation is on."""
+    return _curated(build)
+
+
+@_stage
 def score(build: Build) -> Scores | None:
     """None if scoring is off."""
     return _scores(build)
@@ -78,7 +89,7 @@ def score(build: Build) -> Scores | None:
 @_stage
 def sample(build: Build) -> Selection:
     selection = _selection(build)
-    for stale in set(PLOTS) - set(selection.plots):
+    for stale in {name for name in (build.home / "plots").names() if PLOT.fullmatch(name)} - set(selection.plots):
         (build.home / "plots" / stale).remove()
     for name, png in selection.plots.items():
         (build.home / "plots" / name).update(png)
@@ -87,17 +98,15 @@ def sample(build: Build) -> Selection:
 
 @_stage
 def index(build: Build) -> Dataset:
-    files, corpus = _corpus(build)
+    _, corpus = _corpus(build)
     name = build.fingerprints(corpus.fingerprint).dataset
     manifest = build.home / "datasets" / name / "dataset.json"
     dataset, current = load_manifest(manifest, Dataset), build.published()
-    tokenizer = training_tokenizer(build)
+    training_tokenizer(build)  # The dataset names its stored copy, which this restores if need be.
     # An older version may have lain unchecked for long.
     is_older = not current or current.fingerprint != name
     if not dataset or not is_whole(build.root, dataset) or (is_older and check_bytes(build.root, dataset)):
-        selection, encoded = _selection(build), _encoded(build, tokenizer)
-        documents = documents_of(build, corpus, encoded)
-        dataset = write_dataset(build, files, corpus, documents, encoded, _scores(build), selection, name)
+        dataset = write_dataset(_columns(build, _scores(build)), _selection(build), name)
         if faults := check_accounting(build.root, dataset):
             raise UserError(f"The dataset was not published: {faults[0]}")
         save_manifest(manifest, dataset, durable=True)
@@ -148,22 +157,38 @@ def _encoded(build: Build, tokenizer: StoredTokenizer) -> Encoded:
     return _once(build, name, Encoded, lambda name: encode(build, files, tokenizer, name))
 
 
-def _scores(build: Build) -> Scores | None:
+def _curated(build: Build) -> Curated | None:
     files, corpus = _corpus(build)
 
-    def compute(name: str) -> Scores:
-        documents = documents_of(build, corpus, _encoded(build, training_tokenizer(build)))
-        return compute_scores(build, files, corpus, documents, _encoded(build, model_tokenizer(build)), name)
+    def compute(name: str) -> Curated:
+        from data_pipeline.stages.curation.curate import curate
 
-    return _once(build, build.fingerprints(files.corpus).scores, Scores, compute) if build.model else None
+        return curate(build, files, corpus, name)
+
+    name = build.fingerprints(files.corpus).curation
+    return _once(build, name, Curated, compute) if name else None
+
+
+def _columns(build: Build, scores: Scores | None = None) -> Columns:
+    files, _ = _corpus(build)
+    _curated(build)
+    columns = Columns(build, files, _encoded(build, training_tokenizer(build)), framing(build).length, scores)
+    columns.prepare()
+    return columns
+
+
+def _scores(build: Build) -> Scores | None:
+    def compute(name: str) -> Scores:
+        return compute_scores(_columns(build), _encoded(build, model_tokenizer(build)), name)
+
+    return _once(build, build.fingerprints(_corpus(build)[0].corpus).scores, Scores, compute) if build.model else None
 
 
 def _selection(build: Build) -> Selection:
     files, corpus = _corpus(build)
 
     def compute(name: str) -> Selection:
-        scores = _scores(build)
-        documents = documents_of(build, corpus, _encoded(build, training_tokenizer(build)))
-        return compute_selection(build, files, corpus, documents, scores, name)
+        curated = _curated(build)
+        return compute_selection(_columns(build, _scores(build)), corpus, curated.notes if curated else [], name)
 
     return _once(build, build.fingerprints(files.corpus).selection, Selection, compute)

@@ -1,64 +1,84 @@
-"""Picks the documents that the report shows, and fetches their text."""
+"""Picks the documents that the report shows as the blocks go by, and then fetches their text."""
+
+from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
 from data_pipeline.selection.chance import draw
-from data_pipeline.selection.reasons import Reason
-from data_pipeline.selection.rules import Documents
+from data_pipeline.selection.documents import Documents
+from data_pipeline.selection.reasons import CURATION, Reason
 from data_pipeline.selection.summary import Cut, Example
-from data_pipeline.stages.build import Build
+from data_pipeline.stages.columns import Columns
 from data_pipeline.stages.ingest import place_of
-from data_pipeline.stages.results import Files
-from data_pipeline.store.tables import read_table
+from data_pipeline.store.tables import read_row
 
 EXAMPLES = 3
 CHARACTERS = 700
 
 
+class _Pick(NamedTuple):
+    rank: float
+    record: int
+    tokens: int
+    values: dict[str, float]
+
+
 class Examples:
-    def __init__(
-        self,
-        build: Build,
-        files: Files,
-        documents: Documents,
-        reasons: np.ndarray,
-        perplexity: np.ndarray | None,
-        error: np.ndarray | None,
-    ) -> None:
-        self._build, self._documents, self._reasons = build, documents, reasons
-        self._perplexity, self._error = perplexity, error
-        self._shards = list(files.shards())
+    """For each reason, a few documents at random, or those that are nearest to its cut."""
+
+    def __init__(self, columns: Columns, cuts: list[Cut]) -> None:
+        self._columns, self._cuts = columns, cuts
+        self._shards = list(columns.files.shards())
         self._firsts = [placed.first_record for placed in self._shards]
+        self._picks: dict[tuple[Reason, Cut | None], list[_Pick]] = defaultdict(list)
 
-    def at_random(self, reason: Reason) -> list[Example]:
-        records = np.flatnonzero(self._reasons == reason)
-        return self._lowest(records, draw(self._documents.keys[records], 0, "examples"))
+    def cut_of(self, reason: Reason) -> Cut | None:
+        """None unless one cut alone gives this reason."""
+        own = [cut for cut in self._cuts if cut.reason == reason.label]
+        return own[0] if len(own) == 1 else None
 
-    def nearest(self, reason: Reason, cut: Cut) -> list[Example]:
-        records = np.flatnonzero(self._reasons == reason)
-        values = self._documents.tokens if cut.column == "tokens" else self._perplexity
-        assert values is not None
-        return self._lowest(records, np.abs(values[records] - cut.value))
+    def see(self, documents: Documents) -> None:
+        for reason in map(Reason, np.unique(documents.reasons)):
+            rows = np.flatnonzero(documents.reasons == reason)
+            for cut in [self.cut_of(reason)] if reason else [None, *self._cuts]:
+                if cut:
+                    rank = np.abs(documents[cut.column][rows] - cut.value)
+                else:
+                    rank = draw(documents.keys[rows], 0, "examples")
+                picks = self._picks[reason, cut]
+                picks += [_pick(documents, rows[at], rank[at]) for at in _lowest(rank)]
+                picks[:] = sorted(picks)[:EXAMPLES]
 
-    def _lowest(self, records: np.ndarray, rank: np.ndarray) -> list[Example]:
-        if len(records) > EXAMPLES:
-            near = rank <= np.partition(rank, EXAMPLES)[EXAMPLES]
-            records, rank = records[near], rank[near]
-        return [self._example(int(record)) for record in records[np.argsort(rank, kind="stable")[:EXAMPLES]]]
+    def of(self, reason: Reason, cut: Cut | None = None) -> list[Example]:
+        return [self._example(pick, reason) for pick in self._picks[reason, cut]]
 
-    def _example(self, record: int) -> Example:
-        placed = self._shards[np.searchsorted(self._firsts, record, "right") - 1]
-        row = record - placed.first_record
-        shard = read_table(self._build.text_of(placed.shard.id), ["line", "text", "problem", "meta"])
-        stored = shard[row : row + 1].to_pylist()[0]
+    def _example(self, pick: _Pick, reason: Reason) -> Example:
+        build, placed = self._columns.build, self._shards[np.searchsorted(self._firsts, pick.record, "right") - 1]
+        row = pick.record - placed.first_record
+        stored = read_row(build.text_of(placed.shard.id), row, ["line", "text", "problem", "meta"])
         text = stored["text"] if stored["text"] is not None else stored["problem"] or stored["meta"] or ""
-        perplexity = np.nan if self._perplexity is None else self._perplexity[record]
+        perplexity = pick.values.get("perplexity", np.nan)
+        details = [f"{name} {pick.values[name]:.4g}" for name in build.sampling.bounded if name in pick.values]
+        if reason in CURATION and (curated := self._columns.curated):
+            details.insert(0, read_row(curated, pick.record, ["detail"])["detail"])
         return Example(
             place=place_of(
                 placed.file, placed.first_row + row, stored["line"] and placed.lines_before + stored["line"]
             ),
-            tokens=int(self._documents.tokens[record]),
-            perplexity=float(perplexity) if np.isfinite(perplexity) else None,
-            error=0.0 if self._error is None else float(np.nan_to_num(self._error[record])),
+            tokens=pick.tokens,
+            perplexity=perplexity if np.isfinite(perplexity) else None,
+            error=pick.values.get("perplexity_error", 0.0),
             text=text[:CHARACTERS] + "…" * (len(text) > CHARACTERS),
+            detail=" · ".join(filter(None, details)),
         )
+
+
+def _lowest(rank: np.ndarray) -> np.ndarray:
+    near = np.flatnonzero(rank <= np.partition(rank, last := min(EXAMPLES, len(rank)) - 1)[last])
+    return near[np.argsort(rank[near], kind="stable")[:EXAMPLES]]
+
+
+def _pick(documents: Documents, row: int, rank: float) -> _Pick:
+    values = {name: float(column[row]) for name, column in documents.columns.items() if not np.isnan(column[row])}
+    return _Pick(float(rank), documents.start + int(row), int(documents.tokens[row]), values)

@@ -13,18 +13,20 @@ from data_pipeline.scoring.windows import Windowing
 from data_pipeline.stages.shard_writer import HASH
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import read_tables, write_tables
+from data_pipeline.store.tables import in_groups, read_tables, write_tables
 
 ENTRIES = pa.schema([("hash", HASH), ("window", pa.int32()), ("loss", pa.float64()), ("precision", pa.string())])
 # Saves are joined this many at a time, and only once, so that one damaged file costs minutes of scoring, not weeks.
 SAVES_PER_FILE = 32
+ENTRIES_AT_ONCE = 1 << 22
 
 
 class Ledger:
-    """The windows of the wanted documents, numbered one after another."""
+    """The windows of some documents, numbered one after another. `documents` has `record`, `hash` and `length`."""
 
-    def __init__(self, folder: Place, hashes: pa.Array, lengths: np.ndarray, windowing: Windowing) -> None:
-        self._folder, self._hashes = folder, hashes
+    def __init__(self, folder: Place, documents: pa.Table, windowing: Windowing) -> None:
+        self._folder, self._hashes = folder, documents["hash"].combine_chunks()
+        self.records, lengths = documents["record"].to_numpy(), documents["length"].to_numpy()
         self.offsets = offsets_of(windowing.counts(lengths))
         self.document = np.repeat(np.arange(len(lengths)), np.diff(self.offsets))
         self.index = (np.arange(self.offsets[-1]) - self.offsets[self.document]).astype(np.int32)
@@ -32,17 +34,17 @@ class Ledger:
         self.loss = np.zeros(len(self.index))
         self.stored = np.zeros(len(self.index), bool)
         self.precisions: set[str] = set()
-        if parts := self._parts():
-            self._enter(pa.concat_tables(read_tables(parts, ENTRIES.names)))
+        for entries in in_groups(ENTRIES, read_tables(self._parts(), ENTRIES.names), ENTRIES_AT_ONCE):
+            self._enter(entries)
 
-    def record(self, windows: np.ndarray, losses: np.ndarray, precision: str) -> None:
+    def record(self, windows: np.ndarray, losses: np.ndarray, precisions: np.ndarray) -> None:
         """Saves at once."""
         hashes, indices = self._hashes.take(self.document[windows]), self.index[windows]
-        entries = pa.table([hashes, indices, losses, pa.repeat(precision, len(windows))], schema=ENTRIES)
+        entries = pa.table([hashes, indices, losses, precisions], schema=ENTRIES)
         name = fingerprint(hashes.to_pylist(), indices.tolist())
         write_tables(self._folder / f"{name}.parquet", ENTRIES, [entries], durable=True)
         self.loss[windows], self.stored[windows] = losses, True
-        self.precisions.add(precision)
+        self.precisions.update(np.unique(precisions).tolist())
 
     def compact(self) -> None:
         saves = [part for part in self._parts() if ".joined" not in part.name]

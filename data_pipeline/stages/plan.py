@@ -8,9 +8,9 @@ from data_pipeline.readers.listing import RawFile
 from data_pipeline.readers.names import compression_of
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.rates import last_rate
-from data_pipeline.stages.results import Corpus, Encoded, Files, Scores
+from data_pipeline.stages.results import Encoded, Files, Scores
 from data_pipeline.stages.status import encoded_name, files_to_read, why_stale
-from data_pipeline.stages.tokenizers import stored_tokenizer
+from data_pipeline.stages.tokenizers import framing, stored_tokenizer
 from data_pipeline.store.manifests import load_manifest
 
 # For a guess at the tokens of files that were never read.
@@ -41,6 +41,9 @@ def plan(build: Build) -> Plan:
         steps["raw_corpus"] = f"read {counted(len(unread), 'file')} ({size}){limit}" if unread else "recount"
     if not encoded or unread:
         steps["tokenized_corpus"] = "tokenize what is new" if encoded else "tokenize all that lacks these tokens"
+    curation = last and same_files and build.fingerprints(last.corpus).curation
+    if build.curation.is_on and not (curation and build.result(f"{curation}.json").size()):
+        steps["curated_corpus"] = "measure what lacks signals, and apply the rules"
     if build.model and (scoring := _scoring(build, last)):
         steps["perplexity_scores"] = scoring
     return Plan(reasons, steps | {"sampled_corpus": "select and plot", "indexed_dataset": "write and publish"})
@@ -68,6 +71,7 @@ def _scoring(build: Build, last: Files | None) -> str | None:
         return None
     # A file that was read before may still hold texts that have scores.
     at_most = build.settings.scoring.adaptive or any(file.name in read for file in unread)
+    at_most |= bool(guessed and (build.curation.is_on or build.sampling.bounded))
     step = f"score {'up to ' * at_most}{'about ' * bool(guessed)}{compact(tokens)} tokens"
     if rate := last_rate(build):
         return f"{step}: {duration(tokens / rate)} at the {rate:,.0f} tokens/s measured earlier"
@@ -80,22 +84,17 @@ def _is_compressed(file: RawFile) -> bool:
 
 def _missing_tokens(build: Build, last: Files) -> int | None:
     """Among the records as last read; None if they are not tokenized for this model."""
-    from data_pipeline.stages.reference_model import windowing_of
-    from data_pipeline.stages.score import open_ledger, wanted_records
-    from data_pipeline.stages.tokenize import documents_of, lengths_of
+    from data_pipeline.stages.columns import Columns
+    from data_pipeline.stages.score import stretches
 
     if load_manifest(build.result(f"{build.fingerprints(last.corpus).scores}.json"), Scores):
         return 0
-    corpus = load_manifest(build.result(f"{last.corpus}.json"), Corpus)
     training, model = _encoded(build, last, model=False), _encoded(build, last, model=True)
-    if not (corpus and model):
+    if not model:
         return None
+    # Until a new training tokenizer has run, the model's lengths stand in for its own.
+    columns = Columns(build, last, training or model, framing(build).length if training else 0)
     try:
-        lengths = lengths_of(build, model)
-        # Until a new training tokenizer has run, the model's lengths stand in for its own.
-        documents = documents_of(build, corpus, training or model, framed=training is not None)
-        records = wanted_records(build, documents)
-        ledger = open_ledger(build, corpus, records, lengths[records], windowing_of(build))
+        return sum(int(own.ledger.tokens[~own.ledger.stored].sum()) for own in stretches(columns, model))
     except DamagedFile:
         return None
-    return int(ledger.tokens[~ledger.stored].sum())

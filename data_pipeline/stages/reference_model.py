@@ -3,27 +3,29 @@
 import json
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from data_pipeline.errors import UserError
-from data_pipeline.formats.ragged import Ragged
+from data_pipeline.execution.held import Held, holding
 from data_pipeline.progress import Meter
 from data_pipeline.scoring.probe import PROBE_TEXT
-from data_pipeline.scoring.windows import Window, Windowing, context_length
+from data_pipeline.scoring.windows import Windowing, context_length
 from data_pipeline.stages.build import VERSIONS, Build
 from data_pipeline.stages.ledger import Ledger
-from data_pipeline.stages.pretrained import MODEL_FILES, TOKENIZER_FILES
+from data_pipeline.stages.pretrained import TOKENIZER_FILES
 from data_pipeline.stages.rates import note_rate
 from data_pipeline.stages.results import Encoded, Files
+from data_pipeline.stages.tokenizers import model_tokenizer
+from data_pipeline.stages.window_lists import WindowList, describe, open_scorer, score_all, whole_batches
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import read_table
 from data_pipeline.tokenization.encoder import Encoder
 from data_pipeline.tokenization.spec import TokenizerSpec
 
@@ -60,70 +62,65 @@ def start_token(spec: TokenizerSpec) -> int:
 
 
 class ReferenceModel(ExitStack):
-    """Loads the model only if some window turns out to be missing. `records` are the ledger's documents."""
+    """Loads the model only if some window turns out to be missing. `encoded` is the corpus in its tokens."""
 
-    def __init__(
-        self,
-        build: Build,
-        files: Files,
-        encoded: Encoded,
-        spec: TokenizerSpec,
-        windowing: Windowing,
-        records: np.ndarray,
-        ledger: Ledger,
-    ) -> None:
+    def __init__(self, build: Build, files: Files, encoded: Encoded) -> None:
         super().__init__()
-        self._build, self._files, self._encoded, self._spec = build, files, encoded, spec
-        self._windowing, self._records, self._ledger = windowing, records, ledger
-        self._start = start_token(spec)
+        self._build, self._encoded, self._spec = build, encoded, model_tokenizer(build).spec
+        self._windowing, self._start = windowing_of(build), start_token(self._spec)
+        self._shards = list(files.shards())
+        self._firsts = np.array([placed.first_record for placed in self._shards])
+        self._budget = 0
 
-    def losses(self, windows: np.ndarray) -> np.ndarray:
+    def losses(self, ledger: Ledger, windows: np.ndarray) -> np.ndarray:
         """`windows` are ascending numbers in the ledger."""
-        if len(missing := windows[~self._ledger.stored[windows]]):
-            self._score(missing)
-        return self._ledger.loss[windows]
+        if len(missing := windows[~ledger.stored[windows]]):
+            self._score(ledger, missing)
+        return ledger.loss[windows]
 
     @cached_property
-    def _scorer(self) -> "Scorer":
-        from data_pipeline.scoring.scorer import Scorer
-
-        build = self._build
+    def _held(self) -> Held["Scorer"]:
+        build, execution = self._build, self._build.settings.execution
         assert build.model and build.settings.scoring
         probe = Encoder(self._spec, allow_fast=False).encode(pa.array([PROBE_TEXT])).values
-        scorer = Scorer(
-            str(build.model.fetch(MODEL_FILES)),
+        load = partial(
+            open_scorer,
+            build.model,
             window=self._windowing.size,
-            device=build.settings.execution.device,
+            device=execution.device,
             precision=build.settings.scoring.precision,
-            workers=build.settings.execution.workers,
+            workers=execution.workers,
             probe=np.array([self._start, *probe]),
         )
-        log.info("%s: scoring with %s on %s in %s", build.name, build.model.name, scorer.device, scorer.precision)
-        return self.enter_context(scorer)
+        held = self.enter_context(holding(load, build.workers, device=execution.device))
+        ((device, precision, self._budget),) = held.map(describe, [None])
+        log.info("%s: scoring with %s on %s in %s", build.name, build.model.name, device, precision)
+        return held
 
     @cached_property
     def _meter(self) -> Meter:
         return self.enter_context(self._build.track("scoring", 0, "tokens"))
 
-    def _score(self, missing: np.ndarray) -> None:
+    def _score(self, ledger: Ledger, missing: np.ndarray) -> None:
         """Saves a prefix of the batches, so that a later run forms the same batches from the rest."""
-        scorer, meter, ledger = self._scorer, self._meter, self._ledger
+        results, meter = self._results(self._held, ledger, missing), self._meter
         meter.total += int(ledger.tokens[missing].sum(dtype=np.int64))
-        unsaved: list[np.ndarray] = []
+        unsaved: list[tuple[np.ndarray, str]] = []
         done, saved, saved_at = 0, 0, time.monotonic()
 
         def save() -> None:
             nonlocal saved, saved_at
-            losses = np.concatenate(unsaved)
-            ledger.record(missing[saved : saved + len(losses)], losses, scorer.precision)
+            losses = np.concatenate([losses for losses, _ in unsaved])
+            precisions = np.repeat([precision for _, precision in unsaved], [len(losses) for losses, _ in unsaved])
+            ledger.record(missing[saved : saved + len(losses)], losses, precisions)
             unsaved.clear()
             saved, saved_at = saved + len(losses), time.monotonic()
             note_rate(self._build, meter.rate)
 
         try:
-            with closing(scorer.score(self._windows(missing))) as batches:
-                for losses in batches:
-                    unsaved.append(losses)
+            with closing(results):
+                for losses, precision in results:
+                    unsaved.append((losses, precision))
                     meter.advance(int(ledger.tokens[missing[done : done + len(losses)]].sum()))
                     done += len(losses)
                     if time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
@@ -132,12 +129,24 @@ class ReferenceModel(ExitStack):
             if unsaved:
                 save()
 
-    def _windows(self, missing: np.ndarray) -> Iterator[Window]:
-        records = self._records[self._ledger.document[missing]]
-        for placed in self._files.shards():
-            start, stop = np.searchsorted(records, [placed.records.start, placed.records.stop])
-            if start < stop:
-                column = read_table(self._build.tokens_of(self._encoded.folder, placed.shard.id), ["ids"])["ids"]
-                ids = Ragged.from_arrow(column, self._spec.dtype)
-                for record, index in zip(records[start:stop], self._ledger.index[missing[start:stop]], strict=True):
-                    yield self._windowing.cut(ids[record - placed.first_record], index, self._start)
+    def _results(
+        self, held: Held["Scorer"], ledger: Ledger, missing: np.ndarray
+    ) -> Generator[tuple[np.ndarray, str], None, None]:
+        """Losses with their precision, in order: from this process batch by batch, from a cluster task by task."""
+        if scorer := held.model:
+            with closing(scorer.score(self._listed(ledger, missing))) as batches:
+                yield from ((losses, scorer.precision) for losses in batches)
+            return
+        sizes = 1 + ledger.tokens[missing] + self._windowing.overlap * (ledger.index[missing] > 0)
+        tasks = (self._listed(ledger, missing[part]) for part in whole_batches(sizes, self._budget))
+        yield from held.map(score_all, tasks)
+
+    def _listed(self, ledger: Ledger, windows: np.ndarray) -> WindowList:
+        records, indices = ledger.records[ledger.document[windows]], ledger.index[windows]
+        numbers, starts = np.unique(np.searchsorted(self._firsts, records, "right") - 1, return_index=True)
+        shards = []
+        for number, (start, stop) in zip(numbers, pairwise([*starts, len(records)]), strict=True):
+            placed = self._shards[number]
+            tokens = self._build.tokens_of(self._encoded.folder, placed.shard.id)
+            shards.append((tokens, records[start:stop] - placed.first_record, indices[start:stop]))
+        return WindowList(self._windowing, self._start, self._spec.dtype, shards)

@@ -1,19 +1,26 @@
 """`sampled_corpus`: applies the rules to narrow columns, and draws what they did."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
 from data_pipeline.errors import UserError
 from data_pipeline.progress import counted
-from data_pipeline.selection.reasons import Reason, count_dropped, list_dropped
-from data_pipeline.selection.rules import Documents, select
+from data_pipeline.selection.chance import draw
+from data_pipeline.selection.reasons import Reason, dropped_in, list_dropped, tally
+from data_pipeline.selection.rules import select
 from data_pipeline.selection.summary import Rule, Selection
 from data_pipeline.stages.build import Build
+from data_pipeline.stages.columns import Columns
 from data_pipeline.stages.examples import Examples
-from data_pipeline.stages.results import Corpus, Files, Scores
-from data_pipeline.stages.score import scores_of
+from data_pipeline.stages.results import Corpus, Scores
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import read_arrays, write_table
+from data_pipeline.store.tables import write_tables
+
+REASONS = pa.schema([("reason", pa.uint8())])
+# A larger source is plotted from a sample.
+MOST_PLOTTED = 1_000_000
 
 
 def reasons_of(build: Build, name: str) -> Place:
@@ -21,39 +28,47 @@ def reasons_of(build: Build, name: str) -> Place:
     return build.result(f"{name}.parquet")
 
 
-def compute_selection(
-    build: Build, files: Files, corpus: Corpus, documents: Documents, scores: Scores | None, name: str
-) -> Selection:
+def compute_selection(columns: Columns, corpus: Corpus, notes: list[str], name: str) -> Selection:
+    """`notes` come from curation."""
     from data_pipeline.reports.distributions import draw_distributions
 
-    perplexity = error = None
-    if scores:
-        perplexity, error = read_arrays(scores_of(build, scores.fingerprint), "perplexity", "perplexity_error")
-    reasons, cuts = select(documents, perplexity, build.sampling)
-    dropped = count_dropped(reasons)
-    kept = corpus.records - sum(dropped.values())
-    if not kept:
-        raise UserError(f"The rules keep none of the {counted(corpus.records, 'record')}: {list_dropped(dropped)}.")
-    write_table(reasons_of(build, name), pa.table({"reason": reasons}))
+    build, scores = columns.build, columns.scores
+    selected, cuts = select(columns.blocks, build.sampling, scored=bool(scores), scratch=build.root.staging)
+    counts, tokens = np.zeros((2, len(Reason)), np.int64)
+    examples, one_in = Examples(columns, cuts), -(-corpus.records // MOST_PLOTTED)
+    shown = list(dict.fromkeys(["perplexity"] * bool(scores) + ["tokens", *build.sampling.bounded]))
+    plotted: list[list[np.ndarray]] = []
 
-    tokens = np.bincount(reasons, documents.tokens, len(Reason)).astype(np.int64).tolist()
-    examples = Examples(build, files, documents, reasons, perplexity, error)
+    def reasons() -> Iterator[pa.Table]:
+        for documents in selected():
+            counts[:] += tally(documents.reasons)
+            tokens[:] += tally(documents.reasons, documents.tokens)
+            examples.see(documents)
+            drawn = (documents.tokens > 0) & (draw(documents.keys, 0, "plots") * one_in < 1)
+            plotted.append([documents.reasons[drawn], *(documents[column][drawn] for column in shown)])
+            yield pa.table([documents.reasons], schema=REASONS)
+
+    write_tables(reasons_of(build, name), REASONS, reasons())
+    dropped = dropped_in(counts)
+    if not counts[Reason.KEPT]:
+        raise UserError(f"The rules keep none of the {counted(corpus.records, 'record')}: {list_dropped(dropped)}.")
     rules = []
     for label, count in dropped.items():
-        reason, cut = Reason[label.upper()], next((cut for cut in cuts if cut.reason == label), None)
-        outside = examples.nearest(reason, cut) if cut else examples.at_random(reason)
-        inside = examples.nearest(Reason.KEPT, cut) if cut else []
-        rules.append(Rule(label, count, tokens[reason], cut, outside, inside))
+        cut = examples.cut_of(reason := Reason[label.upper()])
+        inside = examples.of(Reason.KEPT, cut) if cut else []
+        rules.append(Rule(label, count, int(tokens[reason]), cut, examples.of(reason, cut), inside))
+    their_reasons, *values = map(np.concatenate, zip(*plotted, strict=True))
+    title = build.name if one_in == 1 else f"{build.name}, one record in {one_in:,}"
     return Selection(
         fingerprint=name,
         read=corpus.records,
-        read_tokens=sum(tokens),
-        kept=kept,
-        tokens=tokens[Reason.KEPT],
+        read_tokens=int(tokens.sum()),
+        kept=int(counts[Reason.KEPT]),
+        tokens=int(tokens[Reason.KEPT]),
         rules=rules,
-        typical=examples.at_random(Reason.KEPT),
-        notes=_notes(build, corpus, scores, tokens),
-        plots=draw_distributions(build.name, documents.tokens, perplexity, reasons, cuts),
+        typical=examples.of(Reason.KEPT),
+        notes=_notes(build, corpus, scores, tokens.tolist()) + notes,
+        plots=draw_distributions(title, dict(zip(shown, values, strict=True)), their_reasons, cuts),
     )
 
 

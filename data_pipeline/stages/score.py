@@ -1,21 +1,25 @@
 """`perplexity_scores`: each wanted document's perplexity, from stored windows and newly scored ones."""
 
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.scoring.windows import Windowing
 from data_pipeline.selection.adaptive import Estimates, Windows, score_adaptively
-from data_pipeline.selection.reasons import Reason
-from data_pipeline.selection.rules import Documents, screen
-from data_pipeline.stages.build import Build
+from data_pipeline.selection.rules import screen
+from data_pipeline.stages.columns import Columns, scores_of, side_by_side
 from data_pipeline.stages.ingest import marks_of, records_of
 from data_pipeline.stages.ledger import Ledger
 from data_pipeline.stages.reference_model import ReferenceModel, scores_folder, windowing_of
-from data_pipeline.stages.results import Corpus, Encoded, Files, Scores
+from data_pipeline.stages.results import Encoded, Scores
 from data_pipeline.stages.tokenize import lengths_of
 from data_pipeline.stages.tokenizers import model_tokenizer
-from data_pipeline.store.place import Place
-from data_pipeline.store.tables import read_arrays, read_table, write_table
+from data_pipeline.store.spill import on_disk
+from data_pipeline.store.tables import read_groups, write_tables
 
 SCORES = pa.schema(
     [
@@ -27,61 +31,83 @@ SCORES = pa.schema(
         ("perplexity_error", pa.float64()),
     ]
 )
+# The row groups whose windows are in memory together.
+GROUPS_AT_ONCE = 8
 
 
-def scores_of(build: Build, name: str) -> Place:
-    """A row of `SCORES` for each record, null where it was not scored."""
-    return build.result(f"{name}.parquet")
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive records, and the documents that are scored for them. Copies of a text share one."""
+
+    wanted: np.ndarray
+    """For each record, whether it passes the rules that need no score."""
+    members: np.ndarray
+    """For each wanted record, its document."""
+    keys: np.ndarray
+    """Likewise, its key."""
+    documents: pa.Table
+    ledger: Ledger
 
 
-def open_ledger(build: Build, corpus: Corpus, records: np.ndarray, lengths: np.ndarray, windowing: Windowing) -> Ledger:
-    hashes = read_table(records_of(build, corpus.fingerprint), ["hash"])["hash"].take(records).combine_chunks()
-    return Ledger(scores_folder(build, model_tokenizer(build).spec), hashes, lengths, windowing)
+def stretches(columns: Columns, encoded: Encoded) -> Iterator[Stretch]:
+    """`encoded` is the corpus in the model's own tokens. Adaptive scoring weighs all documents at once."""
+    build, corpus = columns.build, columns.files.corpus
+    folder, windowing = scores_folder(build, model_tokenizer(build).spec), windowing_of(build)
+    screened, _ = screen(columns.blocks, build.sampling, build.root.staging)
+    stored = side_by_side(
+        read_groups(records_of(build, corpus), ["hash", "bytes"]),
+        read_groups(marks_of(build, corpus), ["first", "key"]),
+        read_groups(lengths_of(build, encoded.fingerprint)),
+    )
+    groups = (
+        (block.kept, group.append_column("record", [block.records]).filter(block.kept))
+        for block, group in zip(screened(), stored, strict=True)
+    )
+    while taken := list(islice(groups, None if build.recipe["scoring"]["adaptive"] else GROUPS_AT_ONCE)):
+        wanted, table = np.concatenate([kept for kept, _ in taken]), pa.concat_tables(rows for _, rows in taken)
+        _, firsts, texts = np.unique(table["first"].to_numpy(), return_index=True, return_inverse=True)
+        documents, members = table.take(rows := np.sort(firsts)), np.searchsorted(rows, firsts[texts])
+        yield Stretch(wanted, members, table["key"].to_numpy(), documents, Ledger(folder, documents, windowing))
 
 
-def wanted_records(build: Build, documents: Documents) -> np.ndarray:
-    """A copy that is kept shares the score of the first record with its text."""
-    return np.flatnonzero((screen(documents, build.sampling) == Reason.KEPT) & (documents.faults == Reason.KEPT))
+def compute_scores(columns: Columns, encoded: Encoded, name: str) -> Scores:
+    build, place = columns.build, scores_of(columns.build, name)
+    counts: Counter[str] = Counter()
+    precisions: set[str] = set()
 
-
-def compute_scores(
-    build: Build, files: Files, corpus: Corpus, documents: Documents, encoded: Encoded, name: str
-) -> Scores:
-    """`encoded` is the corpus in the model's own tokens."""
-    windowing, records = windowing_of(build), wanted_records(build, documents)
-    lengths = lengths_of(build, encoded)[records]
-    ledger = open_ledger(build, corpus, records, lengths, windowing)
-    # Each wanted record's document in the ledger.
-    wanted = np.flatnonzero(screen(documents, build.sampling) == Reason.KEPT)
-    members = np.searchsorted(records, read_arrays(marks_of(build, corpus.fingerprint), "first")[0][wanted])
-    with ReferenceModel(build, files, encoded, model_tokenizer(build).spec, windowing, records, ledger) as model:
+    def scored(model: ReferenceModel, stretch: Stretch) -> pa.Table:
+        ledger, lengths = stretch.ledger, stretch.documents["length"].to_numpy()
         if build.recipe["scoring"]["adaptive"]:
-            windows = Windows(ledger.document, ledger.index, ledger.tokens)
-            found = score_adaptively(
-                windows, model.losses, len(records), members, documents.keys[wanted], build.sampling
-            )
+            windows, losses = Windows(ledger.document, ledger.index, ledger.tokens), partial(model.losses, ledger)
+            found = score_adaptively(windows, losses, len(lengths), stretch.members, stretch.keys, build.sampling)
         else:
-            losses = model.losses(np.arange(len(ledger.index)))
-            found = Estimates(np.bincount(ledger.document, losses, len(records)), lengths, np.zeros(len(records)))
-    ledger.compact()
+            summed = np.bincount(ledger.document, model.losses(ledger, np.arange(len(ledger.index))), len(lengths))
+            found = Estimates(summed, lengths, np.zeros(len(lengths)))
+        ledger.compact()
+        precisions.update(ledger.precisions)
+        counts.update(
+            documents=len(lengths),
+            estimated=int((found.scored_tokens < lengths).sum()),
+            tokens=int(lengths.sum(dtype=np.int64)),
+            scored_tokens=int(found.scored_tokens.sum(dtype=np.int64)),
+        )
+        return _rows(stretch, found)
 
-    scored = found.scored_tokens
+    with ReferenceModel(build, columns.files, encoded) as model:
+        write_tables(place, SCORES, map(partial(scored, model), stretches(columns, encoded)))
+    perplexities = (group["perplexity"].to_numpy() for group in read_groups(place, ["perplexity"]))
+    with on_disk((values[np.isfinite(values)] for values in perplexities), build.root.staging) as finite:
+        median = float(np.median(finite, overwrite_input=True)) if len(finite) else None
+    precision = " and ".join(sorted(precisions)) or None
+    return Scores(name, **counts, window=windowing_of(build).size, precision=precision, median_perplexity=median)
+
+
+def _rows(stretch: Stretch, found: Estimates) -> pa.Table:
+    lengths, scored = stretch.documents["length"].to_numpy(), found.scored_tokens
     with np.errstate(all="ignore"):
         mean_loss = found.loss / scored
-        perplexity = np.exp(mean_loss)
-        bits = mean_loss * lengths / np.log(2) / read_arrays(records_of(build, corpus.fingerprint), "bytes")[0][records]
-    table = pa.table([perplexity, bits, found.loss, scored, scored < lengths, found.error], schema=SCORES)
-    rows = np.full(corpus.records, -1)
-    rows[wanted] = members
-    write_table(scores_of(build, name), table.take(pa.array(rows, mask=rows < 0)))
-    finite = perplexity[np.isfinite(perplexity)]
-    return Scores(
-        fingerprint=name,
-        documents=len(records),
-        estimated=int((scored < lengths).sum()),
-        tokens=int(lengths.sum(dtype=np.int64)),
-        scored_tokens=int(scored.sum(dtype=np.int64)),
-        window=windowing.size,
-        precision=" and ".join(sorted(ledger.precisions)) or None,
-        median_perplexity=float(np.median(finite)) if len(finite) else None,
-    )
+        bits = mean_loss * lengths / np.log(2) / stretch.documents["bytes"].to_numpy()
+        table = pa.table([np.exp(mean_loss), bits, found.loss, scored, scored < lengths, found.error], schema=SCORES)
+    rows = np.zeros(len(stretch.wanted), np.int64)
+    rows[stretch.wanted] = stretch.members
+    return table.take(pa.array(rows, mask=~stretch.wanted))

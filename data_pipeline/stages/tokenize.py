@@ -6,23 +6,23 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from data_pipeline.errors import DamagedFile
 from data_pipeline.execution.shards import map_shards
-from data_pipeline.selection.reasons import Reason
-from data_pipeline.selection.rules import Documents
 from data_pipeline.stages.build import VERSIONS, Build
-from data_pipeline.stages.ingest import marks_of
-from data_pipeline.stages.results import Corpus, Encoded, Files
-from data_pipeline.stages.tokenizers import StoredTokenizer, framing
+from data_pipeline.stages.results import Encoded, Files
+from data_pipeline.stages.tokenizers import StoredTokenizer
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import read_arrays, read_table, read_tables, write_table
+from data_pipeline.store.tables import read_groups, read_table, read_tables, write_table, write_tables
 from data_pipeline.tokenization.encoder import Disagreement, Encoder
 from data_pipeline.tokenization.spec import TokenizerSpec
 
 log = logging.getLogger(__name__)
+
+LENGTHS = pa.schema([("length", pa.int32())])
 
 
 @dataclass(frozen=True)
@@ -44,22 +44,15 @@ def encode(build: Build, files: Files, tokenizer: StoredTokenizer, name: str) ->
         folder = _encode_missing(build, files, tokenizer, engine)
     finally:
         _encoder.cache_clear()
-    tables = read_tables((build.tokens_of(folder, placed.shard.id) for placed in files.shards()), ["length"])
-    lengths = np.concatenate([table["length"].to_numpy() for table in tables])
-    write_table(build.result(f"{name}.parquet"), pa.table({"length": lengths}))
-    return Encoded(name, folder, engine, int(lengths.sum(dtype=np.int64)))
+    shards = (build.tokens_of(folder, placed.shard.id) for placed in files.shards())
+    write_tables(lengths_of(build, name), LENGTHS, read_tables(shards, LENGTHS.names))
+    tokens = sum(pc.sum(group["length"]).as_py() for group in read_groups(lengths_of(build, name)))
+    return Encoded(name, folder, engine, tokens)
 
 
-def lengths_of(build: Build, encoded: Encoded) -> np.ndarray:
-    return read_arrays(build.result(f"{encoded.fingerprint}.parquet"), "length")[0]
-
-
-def documents_of(build: Build, corpus: Corpus, encoded: Encoded, *, framed: bool = True) -> Documents:
-    """`framed` counts BOS and EOD, for which the training tokenizer has to be loaded."""
-    faults, keys = read_arrays(marks_of(build, corpus.fingerprint), "fault", "key")
-    lengths = lengths_of(build, encoded)
-    has_text = (lengths > 0) & ((faults == Reason.KEPT) | (faults == Reason.DUPLICATE))
-    return Documents(faults, np.where(has_text, lengths + (framing(build).length if framed else 0), 0), keys)
+def lengths_of(build: Build, name: str) -> Place:
+    """Each record's `length`."""
+    return build.result(f"{name}.parquet")
 
 
 def _encode_missing(build: Build, files: Files, tokenizer: StoredTokenizer, engine: str) -> str:

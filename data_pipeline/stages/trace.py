@@ -14,7 +14,7 @@ from data_pipeline.formats.ragged import offsets_of
 from data_pipeline.stages.build import Build
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import read_groups, read_table
+from data_pipeline.store.tables import read_groups, read_row
 from data_pipeline.tokenization.reference import decode
 from data_pipeline.tokenization.spec import TokenizerSpec
 
@@ -76,17 +76,9 @@ def _find(documents: Place, **wanted: Any) -> dict[str, Any] | None:
     return None
 
 
-def _numbered(documents: Place, number: int) -> dict[str, Any] | None:
-    for table in read_groups(documents):
-        if number < len(table):
-            return table[number : number + 1].to_pylist()[0]
-        number -= len(table)
-    return None
-
-
 def _trace(build: Build, dataset: Dataset, record: dict[str, Any]) -> Trace:
     first = record["duplicate_of"]
-    original = None if first is None else _numbered(build.root / dataset.documents, first)
+    original = None if first is None else read_row(build.root / dataset.documents, first)
     stored, start = _as_read(build, dataset, record), None
     text = stored.get("text")
     if record["position"] is not None:
@@ -101,5 +93,5 @@ def _as_read(build: Build, dataset: Dataset, record: dict[str, Any]) -> dict[str
         row = record["row"] - placed.first_row
         if placed.file == record["file"] and 0 <= row < placed.shard.rows:
             with suppress(DamagedFile):
-                return read_table(build.text_of(placed.shard.id), ["text", "meta"])[row : row + 1].to_pylist()[0]
+                return read_row(build.text_of(placed.shard.id), row, ["text", "meta"])
     return {}

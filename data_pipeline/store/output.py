@@ -7,6 +7,7 @@ the local machine, and so guard against runs on that machine only.
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -51,6 +52,14 @@ def claim(url: str, owner: str, *, wait: bool = False) -> Iterator[Place]:
             raise UserError(f"Cannot write to {error.filename}: {error.strerror}") from None
         stack.callback(shutil.rmtree, staging, ignore_errors=True)
         yield replace(root, staging=staging)
+
+
+def witness(root: Place) -> str:
+    """A new file in a claimed output on a disk. A machine that sees it sees this very folder, not one of its name."""
+    if not (root.is_local and root.staging):
+        return str(root)
+    (file := root.staging / f"shared-{uuid.uuid4().hex[:8]}").touch()
+    return str(file)
 
 
 def is_claimed(url: str, owner: str) -> bool:

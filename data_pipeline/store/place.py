@@ -100,7 +100,7 @@ class Place:
         """An unused local file name, for the length of the block."""
         assert self.staging, f"{self} is read-only"
         if not self.is_local:  # A worker on another machine has no such folder yet.
-            self.staging.parent.mkdir(mode=0o700, exist_ok=True)
+            self.staging.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.staging.mkdir(exist_ok=True)
         staged = self.staging / uuid.uuid4().hex
         try:

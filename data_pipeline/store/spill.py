@@ -2,10 +2,13 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+
+from data_pipeline.store import tables
 
 BUCKET_BYTES = 64 << 20
 """Rows are held until they are this large, and callers size their buckets by it."""
@@ -25,25 +28,49 @@ def spread(keys: np.ndarray, count: int) -> np.ndarray:
 
 
 def regrouped(
-    pieces: Iterable[tuple[np.ndarray, pa.Table]], count: int, scratch: Path
+    pieces: Iterable[tuple[np.ndarray, pa.Table]], count: int, scratch: Path | None
 ) -> Iterator[tuple[int, pa.Table]]:
     """Each piece is a bucket number below `count` for each row, and the rows.
 
     Yields each bucket that has rows, in ascending order, with its rows in the order in which they came.
     """
-    tables = (table.append_column(_BUCKET, pa.array(buckets, pa.int64())) for buckets, table in pieces if len(table))
-    for table in _split(tables, 0, count, scratch):
+    marked = (table.append_column(_BUCKET, pa.array(buckets, pa.int64())) for buckets, table in pieces if len(table))
+    for table in _split(marked, 0, count, scratch):
         yield table[_BUCKET][0].as_py(), table.drop_columns(_BUCKET)
 
 
-def _split(tables: Iterable[pa.Table], first: int, count: int, scratch: Path) -> Iterator[pa.Table]:
+def by_row_group(pieces: Iterable[pa.Table], schema: pa.Schema, rows: int, scratch: Path | None) -> Iterator[pa.Table]:
+    """Sorts notes on some of a table's `rows`, whose column `record` says which, into that table's row groups.
+
+    Every group has its turn, and `record` then counts from its start.
+    """
+    size, done = tables.GROUP_ROWS, 0
+    count = -(-rows // size)
+    for group, notes in regrouped(((piece["record"].to_numpy() // size, piece) for piece in pieces), count, scratch):
+        yield from [schema.empty_table()] * (group - done)
+        yield notes.set_column(schema.get_field_index("record"), "record", [notes["record"].to_numpy() % size])
+        done = group + 1
+    yield from [schema.empty_table()] * (count - done)
+
+
+@contextmanager
+def on_disk(arrays: Iterable[np.ndarray], scratch: Path | None) -> Iterator[np.ndarray]:
+    """The arrays joined, as float64 in a mapped scratch file, which may be partitioned in place."""
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        for array in arrays:
+            file.write(np.ascontiguousarray(array, np.float64).data)
+        file.flush()
+        yield np.asarray(np.memmap(file, np.float64, "r+")) if file.tell() else np.zeros(0)
+
+
+def _split(pieces: Iterable[pa.Table], first: int, count: int, scratch: Path | None) -> Iterator[pa.Table]:
     if count == 1:
-        if held := list(tables):
+        if held := list(pieces):
             yield pa.concat_tables(held)
         return
     step = -(-count // MOST_FILES)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        for run in _runs(tables):
+        for run in _runs(pieces):
             files = ((run[_BUCKET].to_numpy() - first) // step).astype(np.uint8)
             run, schema, start = run.take(np.argsort(files, kind="stable")), run.schema, 0
             for file, rows in enumerate(np.bincount(files).tolist()):
@@ -55,9 +82,9 @@ def _split(tables: Iterable[pa.Table], first: int, count: int, scratch: Path) ->
             yield from _split(_taken_from(path, schema), first + int(path.name) * step, step, scratch)
 
 
-def _runs(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
+def _runs(pieces: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
     held, size = [], 0
-    for table in tables:
+    for table in pieces:
         held += table.to_batches()
         size += table.nbytes
         if size >= BUCKET_BYTES:

@@ -7,6 +7,7 @@ cover everything, and still allow reading one column alone.
 import json
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,13 @@ def read_tables(places: Iterable[Place], columns: list[str] | None = None) -> It
         yield from ordered_map(threads, lambda place: read_table(place, columns), places, ahead=4)
 
 
+def read_joined(places: Iterable[Place], columns: list[str] | None = None) -> Iterator[pa.Table]:
+    """Several files, in the row groups that one file of all their rows would have."""
+    tables = read_tables(places, columns)
+    first = next(tables)
+    return in_groups(first.schema, chain([first], tables))
+
+
 def read_groups(place: Place, columns: list[str] | None = None) -> Iterator[pa.Table]:
     """One file, a row group at a time."""
     try:
@@ -59,6 +67,14 @@ def read_groups(place: Place, columns: list[str] | None = None) -> Iterator[pa.T
         raise DamagedFile(f"{place} is missing") from None
     except _DAMAGE as error:
         raise DamagedFile(f"{place} is damaged ({str(error).strip()})") from error
+
+
+def read_row(place: Place, number: int, columns: list[str] | None = None) -> dict[str, Any]:
+    for group in read_groups(place, columns):
+        if number < len(group):
+            return group[number : number + 1].to_pylist()[0]
+        number -= len(group)
+    raise DamagedFile(f"{place} has too few rows")
 
 
 def read_arrays(place: Place, *columns: str) -> list[np.ndarray]:
@@ -86,17 +102,30 @@ def column_digests(table: pa.Table) -> dict[str, str]:
 _DAMAGE = (pa.ArrowException, OSError, ValueError, LookupError)
 
 
-def in_groups(schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def in_groups(schema: pa.Schema, tables: Iterable[pa.Table], size: int | None = None) -> Iterator[pa.Table]:
+    """The same rows, `size` at a time: by default, as row groups are."""
+    size = size or GROUP_ROWS
     held, rows, started = [], 0, False
     for table in tables:
         held.append(table)
         rows += len(table)
-        while rows >= GROUP_ROWS:
+        while rows >= size:
             joined = pa.concat_tables(held)
-            yield joined[:GROUP_ROWS]
-            held, rows, started = [joined[GROUP_ROWS:]], rows - GROUP_ROWS, True
+            yield joined[:size]
+            held, rows, started = [joined[size:]], rows - size, True
     if rows or not started:
         yield pa.concat_tables(held) if held else schema.empty_table()
+
+
+def in_pieces(tables: Iterable[pa.Table], sizes: Iterable[int]) -> Iterator[pa.Table]:
+    """The same rows, so many at a time."""
+    tables, held = iter(tables), []
+    for size in sizes:
+        while sum(map(len, held)) < size:
+            held.append(next(tables))
+        joined = pa.concat_tables(held)
+        yield joined[:size]
+        held = [joined[size:]] if len(joined) > size else []
 
 
 def _checked_groups(stream: Any, columns: list[str] | None) -> Iterator[pa.Table]:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_pipeline.formats import megatron, shuffle
+from data_pipeline.formats import megatron
 from data_pipeline.formats.megatron import IndexWriter, parse_index, read_sequences
 from data_pipeline.formats.ragged import Ragged
 
@@ -52,16 +52,3 @@ def test_offsets_pass_two_to_the_31():
 def test_a_broken_index_is_refused(damage):
     with pytest.raises(ValueError):
         parse_index(damage(index_bytes("uint16", np.array([2, 1]))))
-
-
-@given(documents, st.randoms(), st.sampled_from([20, 200, 1 << 20]))
-def test_reordering_through_buckets(tmp_path, monkeypatch, sequences, chance, bucket):
-    monkeypatch.setattr(shuffle, "BUCKET_BYTES", bucket)
-    positions = chance.sample(range(len(sequences)), len(sequences))
-    pieces = [
-        (np.array(positions[at : at + 4]), Ragged.from_lists([sequences[p] for p in positions[at : at + 4]], "uint16"))
-        for at in range(0, len(sequences), 4)
-    ]
-    runs = shuffle.reordered(pieces, np.array(list(map(len, sequences))), np.dtype("uint16"), tmp_path)
-    assert [run[row].tolist() for run in runs for row in range(len(run))] == sequences
-    assert not list(tmp_path.iterdir())

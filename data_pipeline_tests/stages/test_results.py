@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from data_pipeline.errors import UserError
 from data_pipeline.formats.ragged import Ragged
+from data_pipeline.selection.chance import in_random_order
 from data_pipeline.selection.frames import try_rules
 from data_pipeline.stages import index
 from data_pipeline.stages.status import why_stale
@@ -170,10 +171,10 @@ def test_a_wrong_fast_engine_is_caught_and_replaced(unscored, monkeypatch, caplo
 
 
 def test_a_dataset_that_reads_back_wrong_is_not_published(unscored, monkeypatch):
-    honest = index.reordered
-    monkeypatch.setattr(
-        index, "reordered", lambda *given: (Ragged(r.values[::-1].copy(), r.offsets) for r in honest(*given))
-    )
+    def with_ids_reversed(*given):
+        return (run.set_column(2, "ids", run["ids"][::-1]) for run in in_random_order(*given))
+
+    monkeypatch.setattr(index, "in_random_order", with_ids_reversed)
     unscored.write("a.jsonl", tiny.texts(9))
     with pytest.raises(UserError, match="did not read back"):
         unscored.build()

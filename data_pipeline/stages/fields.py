@@ -1,0 +1,72 @@
+"""Numbers that came with the records, such as a classifier's score, as a narrow table for each shard and field."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from data_pipeline.execution.shards import map_shards
+from data_pipeline.stages.build import VERSIONS, Build
+from data_pipeline.stages.results import Files
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.place import Place
+from data_pipeline.store.tables import read_joined, read_table, write_table
+
+FIELDS_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class _Task:
+    text: Place
+    folders: dict[str, Place]
+
+
+def field_folder(build: Build, field: str) -> Place:
+    return build.work / "fields" / fingerprint(VERSIONS["read"], field)
+
+
+def store_fields(build: Build, files: Files, fields: list[str]) -> None:
+    folders = {field: field_folder(build, field) for field in fields}
+    stored = [set(folder.names()) for folder in folders.values()]
+    shards = (placed.shard for placed in files.shards())
+    sizes = {s.id: s.text_bytes for s in shards if any(build.text_of(s.id).name not in names for names in stored)}
+    if not sizes:
+        return
+    tasks = [_Task(build.text_of(shard), folders) for shard in sizes]
+    with build.track("reading fields", len(tasks), "shards") as meter:
+        for _ in map_shards(_store_shard, tasks, list(sizes.values()), build.workers):
+            meter.advance(1)
+
+
+def field_groups(build: Build, files: Files, field: str) -> Iterator[pa.ChunkedArray]:
+    """Null where a record has no number there."""
+    places = (field_folder(build, field) / build.text_of(placed.shard.id).name for placed in files.shards())
+    return (group["value"] for group in read_joined(places))
+
+
+def fields_in(text: Place) -> str:
+    """Those of a shard's first records, for a message."""
+    metas = read_table(text, ["meta"])["meta"].drop_null()[:100].to_pylist()
+    return ", ".join(list(dict.fromkeys(key for meta in metas for key in json.loads(meta)))[:FIELDS_SHOWN]) or "none"
+
+
+def _store_shard(task: _Task) -> None:
+    metas = read_table(task.text, ["meta"])["meta"].fill_null("{}").to_pylist()
+    rows = [[_number(record, field) for field in task.folders] for record in map(msgspec.json.decode, metas)]
+    for folder, values in zip(task.folders.values(), np.array(rows).T, strict=True):
+        write_table(folder / task.text.name, pa.table({"value": pa.array(values, mask=~np.isfinite(values))}))
+
+
+def _number(record: Any, field: str) -> float:
+    """`a.b` reaches into a nested field. A number may be written as text, as it is in CSV."""
+    try:
+        for key in [field] if field in record else field.split("."):
+            record = record[key]
+        return float(record)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return math.nan

@@ -101,7 +101,7 @@ def repeated_characters(hashes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     grams, firsts, counts = hashes.copy(), np.empty(size, np.int32), np.empty(size, np.int32)
     for n in range(2, 11):
         counts[:] = 0
-        top, resume = (0, 0), 0
+        most = earliest = resume = 0
         for at in range(len(hashes) - n + 1):
             gram = grams[at] = mixed(grams[at] * np.uint64(3), hashes[at + n - 1])  # Times 3, so that order counts.
             if at < resume:
@@ -115,8 +115,9 @@ def repeated_characters(hashes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
             elif n > 4:
                 found[n - 2] += lengths[at : at + n].sum()
                 resume = at + n
-            elif (rank := (np.int64(counts[slot]), -np.int64(firsts[slot]))) > top:  # Of equals, the earliest.
-                top, found[n - 2] = rank, counts[slot] * (lengths[at : at + n].sum() + n - 1)
+            elif counts[slot] > most or (counts[slot] == most and firsts[slot] < earliest):
+                most, earliest = counts[slot], firsts[slot]
+                found[n - 2] = most * (lengths[at : at + n].sum() + n - 1)
         if not found[n - 2]:  # Then no longer n-gram repeats either.
             break
     return found

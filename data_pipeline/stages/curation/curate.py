@@ -16,7 +16,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.selection.reasons import Reason
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.curation.evaluation import evaluation_records, passages_in, store_passages
-from data_pipeline.stages.curation.inputs import Curated, curated_name, curation_inputs, curation_of
+from data_pipeline.stages.curation.inputs import Curated, curated_name, curation_inputs
 from data_pipeline.stages.curation.near_duplicates import Clusters, signatures_of
 from data_pipeline.stages.curation.priority import priority_source
 from data_pipeline.stages.curation.signals import signal_folders, signal_groups, store_signals
@@ -31,7 +31,7 @@ ITEMS_IN_A_NOTE = 20
 
 def curate(build: Build, files: Files, corpus: Corpus, name: str) -> Curated:
     """Writes `<name>.parquet`: each record's `reason` and `detail`, then the columns to publish."""
-    curation, folders = curation_of(build), signal_folders(build)
+    curation, folders = build.curation, signal_folders(build)
     _check_languages(curation)
     if curation.decontaminate:
         store_passages(folders["contamination"], curation.decontaminate, build.settings.output)
@@ -65,7 +65,7 @@ def curate(build: Build, files: Files, corpus: Corpus, name: str) -> Curated:
 
 def _judged(build: Build, files: Files, folders: dict[str, Place]) -> Iterator[Verdicts]:
     """By all the steps that need no other document."""
-    curation = curation_of(build)
+    curation = build.curation
     streams = [signal_groups(files, build.work / "text", [COUNT])] if curation.personal_data else []
     streams += [signal_groups(files, folder) for kind, folder in folders.items() if kind != "minhash"]
     evaluation = evaluation_records(folders["contamination"]) if curation.decontaminate else None

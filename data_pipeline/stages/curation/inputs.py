@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from data_pipeline.config.curation import Curation, EvaluationSet
+from data_pipeline.config.curation import EvaluationSet
 from data_pipeline.errors import UserError
 from data_pipeline.readers.listing import RawFile, is_on_hub, list_source, origin_of
 from data_pipeline.readers.remote import is_url
@@ -29,21 +29,17 @@ class Curated(Struct, frozen=True):
     """For the report: what was dropped by which rule and for which evaluation set, and what was not checked."""
 
 
-def curation_of(build: "Build") -> Curation:
-    return build.settings.curation_for(build.name)
-
-
 def curation_inputs(build: "Build") -> dict[str, Any] | None:
     """None if no step is on."""
-    if not curation_of(build).is_on:
+    if not build.curation.is_on:
         return None
     sources: dict[str, Any] = {}
-    pending = list(curation_of(build).priority_over(build.name))
+    pending = list(build.curation.priority_over(build.name))
     while pending:  # What a priority source keeps depends in turn on the sources that it yields to.
         if (name := pending.pop(0)) not in sources:
             other = other_source(build, name)
             sources[name] = {"files": other.raw_state, "curation": fingerprint(_steps(other))}
-            pending += curation_of(other).priority_over(name)
+            pending += other.curation.priority_over(name)
     return _steps(build) | ({"priority_sources": sources} if sources else {})
 
 
@@ -58,7 +54,7 @@ def other_source(build: "Build", name: str) -> "Build":
 
 def evaluation_state(build: "Build") -> dict[str, str]:
     """For each set's label, a name that changes whenever its records may."""
-    sets = given.paths if (given := curation_of(build).decontaminate) else ()
+    sets = given.paths if (given := build.curation.decontaminate) else ()
     return {each.label: _state(each, build.settings.output) for each in sets}
 
 
@@ -71,7 +67,7 @@ def naming(evaluation: EvaluationSet) -> Iterator[None]:
 
 
 def _steps(build: "Build") -> dict[str, Any]:
-    steps = {name: step.model_dump(mode="json") for name, step in curation_of(build) if step}
+    steps = {name: step.model_dump(mode="json") for name, step in build.curation if step}
     if "decontaminate" in steps:
         steps["decontaminate"]["paths"] = evaluation_state(build)
     return steps

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 
 import pyarrow as pa
 
 from data_pipeline.curation.rules import languages_of, presets_of
 from data_pipeline.execution.shards import map_shards
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.curation.inputs import VERSION, curation_of, evaluation_state
+from data_pipeline.stages.curation.inputs import VERSION, evaluation_state
 from data_pipeline.stages.results import Files
 from data_pipeline.store.fingerprint import fingerprint, is_fingerprint
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import in_groups, read_table, read_tables, write_table
+from data_pipeline.store.tables import read_joined, read_table, write_table
 
 # A kind of signal takes about this many times as long as tokenizing does.
 COST = 5
@@ -29,7 +28,7 @@ class _Task:
 
 def signal_folders(build: Build) -> dict[str, Place]:
     """By kind, for the kinds that the settings need."""
-    curation = curation_of(build)
+    curation = build.curation
     presets = presets_of(curation)
     needs_language = curation.language or any(languages_of(preset) is not None for preset in presets.values())
     kinds: dict[str, object] = dict.fromkeys(["language", *presets] if needs_language else presets)
@@ -55,7 +54,7 @@ def missing_signals(files: Files, folders: dict[str, Place]) -> dict[str, dict[s
 def store_signals(build: Build, files: Files, folders: dict[str, Place]) -> None:
     if not (missing := missing_signals(files, folders)):
         return
-    words = given.words if (given := curation_of(build).decontaminate) else 0
+    words = given.words if (given := build.curation.decontaminate) else 0
     sizes = {placed.shard.id: placed.shard.text_bytes for placed in files.shards()}
     tasks = [_Task(build.text_of(shard), lacking, words) for shard, lacking in missing.items()]
     costs = [sizes[shard] * COST * len(lacking) for shard, lacking in missing.items()]
@@ -66,9 +65,7 @@ def store_signals(build: Build, files: Files, folders: dict[str, Place]) -> None
 
 def signal_groups(files: Files, folder: Place, columns: list[str] | None = None) -> Iterator[pa.Table]:
     """A row for each record, in the same groups as any stored table of the source's records."""
-    tables = read_tables((folder / f"{placed.shard.id}.parquet" for placed in files.shards()), columns)
-    first = next(tables)
-    return in_groups(first.schema, chain([first], tables))
+    return read_joined((folder / f"{placed.shard.id}.parquet" for placed in files.shards()), columns)
 
 
 def unused_signals(build: Build, files: Files) -> list[Place]:

@@ -31,8 +31,8 @@ class RayCluster:
     def start(self):
         self._start(self._head, HOME=str(self.folder))
 
-    def add_node(self, *options):
-        return self._start([f"--address={self.address}", "--num-cpus=1", *options])
+    def add_node(self, *options, **env):
+        return self._start([f"--address={self.address}", "--num-cpus=1", *options], **env)
 
     def kill(self, node):
         """As a power cut would: all its processes at once."""

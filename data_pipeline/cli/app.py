@@ -120,6 +120,20 @@ def clean(
     raise typer.Exit(0 if clean_sources(_config(context, config), source, dry_run=dry_run, scores=scores) else 1)
 
 
+@app.command()
+def search(
+    context: typer.Context,
+    text: Annotated[str, typer.Argument(metavar="TEXT")],
+    count: Annotated[int, typer.Option("--count", "-n", min=1, help="How many to show.")] = 5,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    config: Config = None,
+) -> None:
+    """Show the chunks in Retro's index that are nearest to a text."""
+    from data_pipeline.cli.search import show_nearest
+
+    show_nearest(_config(context, config), text, count=count, as_json=as_json)
+
+
 # Megatron's flags take several values each, which argparse allows and typer does not.
 _PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 
@@ -146,6 +160,14 @@ def merge(context: typer.Context) -> None:
     from data_pipeline.cli import megatron
 
     megatron.merge(context.args)
+
+
+@app.command(context_settings=_PASS_ON)
+def preprocess_mmdata(context: typer.Context) -> None:
+    """Pair captions with images, as Megatron's preprocess_mmdata.py does."""
+    from data_pipeline.cli import mmdata
+
+    mmdata.preprocess_mmdata(context.args)
 
 
 def main() -> None:

@@ -13,8 +13,9 @@ from data_pipeline.config.load import chosen_sources, load_settings
 from data_pipeline.errors import UserError
 from data_pipeline.formats.published import Dataset
 from data_pipeline.selection.reasons import MEANINGS
-from data_pipeline.stages.build import Build, look_at
+from data_pipeline.stages.build import Build
 from data_pipeline.stages.ingest import place_of
+from data_pipeline.stages.sources import source_build
 from data_pipeline.stages.trace import Trace, decode_tokens, trace_document, trace_record, trace_token
 
 CHARACTERS_SHOWN = 1_500
@@ -32,7 +33,7 @@ class Target:
 
 def show(config: Path, source: str | None, target: Target, *, as_json: bool) -> None:
     settings = load_settings(config)
-    builds = [look_at(settings, name) for name in chosen_sources(settings, [source] if source else None)]
+    builds = [source_build(settings, name) for name in chosen_sources(settings, [source] if source else None)]
     datasets = [dataset for build in builds if (dataset := build.published())]
     if not datasets:
         raise UserError(
@@ -43,10 +44,15 @@ def show(config: Path, source: str | None, target: Target, *, as_json: bool) -> 
         return print(json.dumps(msgspec.to_builtins(datasets), indent=2)) if as_json else say_counts(datasets)
     if given not in ({"document"}, {"token"}, {"file", "line"}, {"file", "row"}):
         raise UserError("Give one of --document, --token, or --file with --line or --row.")
-    if len(builds) > 1:
+    builds = [build for build in builds if source or isinstance(build, Build)] or builds
+    datasets = [dataset for dataset in datasets if dataset.source == builds[0].name]
+    if len(builds) > 1 or not datasets:
         raise UserError(f"Name the source first: one of {', '.join(settings.sources)}.")
-    trace = _trace(builds[0], datasets[0], target)
-    token = {} if target.token is None else _token(builds[0], datasets[0], trace, target.token)
+    (build,), (dataset,) = builds, datasets
+    if not (isinstance(build, Build) and isinstance(dataset, Dataset)):
+        raise UserError(f"Only text is traced. {build.root / dataset.documents} has the fate of each record.")
+    trace = _trace(build, dataset, target)
+    token = {} if target.token is None else _token(build, dataset, trace, target.token)
     if as_json:
         return print(json.dumps(trace.record | {"text": trace.text, "meta": trace.meta} | token, indent=2))
     return _say_trace(trace, token)
@@ -75,7 +81,7 @@ def _say_trace(trace: Trace, token: dict[str, Any]) -> None:
     if record["id"] is not None:
         rows.append(("id", record["id"]))
     if reason:
-        rows.append(("dropped", f"{reason}: {record['problem'] or MEANINGS[reason]}"))
+        rows.append(("dropped", f"{reason}: {record['problem'] or record.get('drop_detail') or MEANINGS[reason]}"))
     else:
         rows.append(("kept", f"document {record['position']:,}, from token {trace.first_token:,}"))
     if first := trace.original:

@@ -13,9 +13,13 @@ from data_pipeline.errors import UserError
 from data_pipeline.formats.published import Blend, Dataset
 from data_pipeline.progress import duration
 from data_pipeline.stages.blend import DATA_ARGS, Waiting, is_published, wanted_blend
-from data_pipeline.stages.build import Build, look_at
+from data_pipeline.stages.build import Build
+from data_pipeline.stages.exports.published import current_export, wanted_exports
+from data_pipeline.stages.multimodal.results import MediaDataset
+from data_pipeline.stages.multimodal.source import MediaBuild
 from data_pipeline.stages.report import write_report
-from data_pipeline.stages.status import notices, why_stale
+from data_pipeline.stages.sources import source_build, why_shared_unfinished, why_unfinished
+from data_pipeline.stages.status import notices
 from data_pipeline.store.output import open_output, was_abandoned
 
 log = logging.getLogger(__name__)
@@ -27,15 +31,16 @@ def run_sources(config: Path, overrides: Sequence[str], names: list[str] | None)
     names = chosen_sources(settings, names)
     with showing_progress():
         stale, failed = _stale(settings, names)
-        blend = None if stale or failed else wanted_blend(settings)
-        launched = bool(stale) or (isinstance(blend, Blend) and not is_published(settings, blend))
-        if launched:
-            failed |= _launch(config, overrides, stale or [None])
+        # A source of text takes the shared assets along in its own run.
+        blend = None if failed or any(name in settings.sources for name in stale) else wanted_blend(settings)
+        shared = isinstance(blend, Blend) and why_shared_unfinished(settings, blend)
+        if launched := [*stale, *([None] if shared else [])]:
+            failed |= _launch(config, overrides, launched)
     for message in dict.fromkeys(failed.values()):
         complain(f"{', '.join(name for name in failed if failed[name] == message)}: {message}")
-    if done := [look_at(settings, name) for name in names if name not in failed]:
+    if done := [source_build(settings, name) for name in names if name not in failed]:
         say(f"Ran for {duration(time.monotonic() - started)}.\n" if launched else "Up to date.\n")
-        _summarize(settings, done, blend or wanted_blend(settings))
+        _summarize(settings, done, blend or (Waiting({}) if "blend" in failed else wanted_blend(settings)))
     return not failed
 
 
@@ -43,13 +48,13 @@ def _stale(settings: Pipeline, names: list[str]) -> tuple[list[str], dict[str, s
     stale, failed = [], {}
     for name in names:
         try:
-            build = look_at(settings, name)
+            build = source_build(settings, name)
             # Killed just after publishing, a run has still to be checked and cleared away.
             killed = ["its last run was killed"] if was_abandoned(settings.output, name) else []
-            if reasons := killed + why_stale(build):
+            if reasons := killed + why_unfinished(build):
                 log.info("%s: %s", name, "; ".join(reasons))
                 stale.append(name)
-            else:
+            elif isinstance(build, Build):
                 for notice in notices(build):
                     log.warning("%s: %s", name, notice)
         except UserError as error:
@@ -68,30 +73,36 @@ def _launch(config: Path, overrides: Sequence[str], names: Sequence[str | None])
         raise SystemExit(130) from None
 
 
-def say_counts(datasets: Sequence[Dataset], blend: Blend | None = None) -> None:
-    shares = {part.source: f"{part.share:.1%}" for part in blend.sources} if blend else {}
+def say_counts(datasets: Sequence[Dataset | MediaDataset], blend: Blend | None = None) -> None:
+    shares = {
+        part.source: f"{part.share:.1%}, {part.epochs:.2f} epochs" if part.split == "train" else part.split
+        for part in (blend.sources if blend else [])
+    }
     rows = [("source", "read", "kept", "tokens", "blend" if blend else "", "dropped")]
     for dataset in datasets:
-        counts = (f"{count:,}" for count in (dataset.read, dataset.kept, dataset.tokens))
+        counts = ("" if count is None else f"{count:,}" for count in (dataset.read, dataset.kept, dataset.tokens))
         dropped = ", ".join(f"{count:,} {reason}" for reason, count in dataset.dropped.items())
         rows.append((dataset.source, *counts, shares.get(dataset.source, ""), dropped or "none"))  # type: ignore[arg-type]
     say_table(rows, "<>>>><")
 
 
-def _summarize(settings: Pipeline, builds: list[Build], blend: Blend | Waiting) -> None:
+def _summarize(settings: Pipeline, builds: list[Build | MediaBuild], blend: Blend | Waiting) -> None:
     root = open_output(settings.output)
     datasets = [dataset for build in builds if (dataset := build.published())]
     published = blend if isinstance(blend, Blend) and is_published(settings, blend) else None
     say_counts(datasets, published)
     for dataset in datasets:
-        if limit := dataset.reading.get("limit"):
+        if isinstance(dataset, Dataset) and (limit := dataset.reading.get("limit")):
             say(f"{dataset.source} is a trial: its limit is {limit:,} records.")
-    if not settings.scoring:
+    if settings.sources and not settings.scoring:
         say("Scoring is off.")
     say()
-    waiting = f": {blend}" if isinstance(blend, Waiting) else ""
-    places = [("Dataset", str(root / dataset.prefix)) for dataset in datasets]
-    places.append(("Blend", str(root / DATA_ARGS) if published else f"not published{waiting}"))
+    places = [("Dataset", str(root / (own.prefix if isinstance(own, Dataset) else own.energon))) for own in datasets]
+    exports = (current_export(own, kind) for own in builds if isinstance(own, Build) for kind in wanted_exports(own))
+    places += [("Export", str(root / export.folder)) for export in exports if export]
+    if settings.sources:
+        waiting = f": {blend}" if isinstance(blend, Waiting) and blend.sources else ""
+        places.append(("Blend", str(root / DATA_ARGS) if published else f"not published{waiting}"))
     say_table([*places, ("Report", str(write_report(settings)))], "<<")
 
 
@@ -102,7 +113,7 @@ def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -
     names, failed = chosen_sources(settings, names), []
     for name in names:
         try:
-            build = look_at(settings, name)
+            build = source_build(settings, name)
             planned = plan(build)
         except UserError as error:
             complain(f"{name}: {error}")
@@ -111,13 +122,26 @@ def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -
         say(f"{name}: {'; '.join(planned.reasons) or 'up to date'}")
         if planned.steps:
             say_table([("", asset, step) for asset, step in planned.steps.items()], "<<<")
-        for notice in notices(build):
+        for notice in notices(build) if isinstance(build, Build) else ():
             say(f"  {notice}")
-    blend = wanted_blend(settings)
-    if isinstance(blend, Blend):
-        say(f"blend: {'up to date' if is_published(settings, blend) else 'publish; its weights or paths changed'}")
-    elif left := [name for name in blend.sources if name not in names or name in failed]:
-        say(f"blend: not published until these are up to date too: {', '.join(left)}")
-    else:
-        say("blend: publish once the sources are built")
+    if settings.sources:
+        _plan_shared(settings, [name for name in names if name not in failed])
     return not failed
+
+
+def _plan_shared(settings: Pipeline, built: list[str]) -> None:
+    blend, retro = wanted_blend(settings), "index the chunks and find neighbours, once the blend is published"
+    if isinstance(blend, Waiting):
+        left = ", ".join(name for name in blend.sources if name not in built)
+        say(
+            f"blend: not published until these are up to date too: {left}"
+            if left
+            else "blend: publish once the sources are built"
+        )
+    elif is_published(settings, blend):
+        say("blend: up to date")
+        retro = "; ".join(why_shared_unfinished(settings, blend)) or "up to date"
+    else:
+        say("blend: publish; its weights, budget or paths changed")
+    if settings.retro:
+        say(f"retro: {retro}")

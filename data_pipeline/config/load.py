@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.config.pipeline import Pipeline, Source
 from data_pipeline.config.section import Blank
 from data_pipeline.errors import UserError
@@ -115,6 +116,13 @@ def _anchored(settings: Pipeline, base: Path) -> Pipeline:
         curation = given.curation and given.curation.anchored(absolute)
         return given.model_copy(update={"path": path, "dataset": dataset, "curation": curation})
 
+    def media(given: MediaSource) -> MediaSource:
+        model = given.model.model_copy(
+            update={"processor": given.model.processor and local_or_hub(given.model.processor)}
+        )
+        media_path = given.media_path and absolute(given.media_path)
+        return given.model_copy(update={"path": absolute(given.path), "media_path": media_path, "model": model})
+
     tokenizer, scoring = settings.tokenizer, settings.scoring
     return settings.model_copy(
         update={
@@ -124,9 +132,6 @@ def _anchored(settings: Pipeline, base: Path) -> Pipeline:
             "curation": settings.curation.anchored(absolute),
             "retro": settings.retro and settings.retro.anchored(local_or_hub),
             "sources": {name: source(given) for name, given in settings.sources.items()},
-            "multimodal_sources": {
-                name: given.model_copy(update={"path": absolute(given.path)})
-                for name, given in settings.multimodal_sources.items()
-            },
+            "multimodal_sources": {name: media(given) for name, given in settings.multimodal_sources.items()},
         }
     )

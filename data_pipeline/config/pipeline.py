@@ -188,6 +188,17 @@ class Pipeline(Section):
         """Of both kinds."""
         return [*self.sources, *self.multimodal_sources]
 
+    @property
+    def features(self) -> set[str]:
+        """Those that are on, of the ones that have assets of their own."""
+        on = {
+            "curation": any(self.curation_for(name).is_on for name in self.sources),
+            "retro": self.retro and self.sources,
+            "multimodal": self.multimodal_sources,
+        }
+        exports = {kind for name in self.sources for kind, options in self.exports_for(name) if options}
+        return exports | {feature for feature, is_on in on.items() if is_on}
+
     def in_order(self, names: Collection[str]) -> list[str]:
         """These sources, each after those that take priority over it."""
         order = priority_order({name: self.curation_for(name) for name in self.sources})

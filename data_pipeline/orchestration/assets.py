@@ -1,4 +1,4 @@
-"""The pipeline: five assets with a partition for each source, and the blend of all sources.
+"""The pipeline: assets with a partition for each source, and the blend of all sources.
 
 Data passes between them through the output folder, never through Dagster.
 """
@@ -19,14 +19,16 @@ BLEND_ASSET = dg.AssetKey("training_blend")
 CHECKS = {"accounting": check_accounting, "index": check_index}
 
 
-def pipeline_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefinition]:
+def pipeline_assets(sources: dg.StaticPartitionsDefinition, *, curated: bool) -> list[dg.AssetsDefinition]:
     per_source = partial(dg.asset, partitions_def=sources, group_name="pretraining")
 
-    @per_source()
-    def raw_corpus(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
+    @per_source(output_required=False)
+    def raw_corpus(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:
         """Every record of the raw files, in shards, with exact duplicates marked."""
+        if pipeline.is_multimodal(context):
+            return  # Dagster then skips the assets after this one.
         with pipeline.source(context) as build:
-            return metadata.of_corpus(build, chain.ingest(build))
+            yield metadata.of_corpus(build, chain.ingest(build))
 
     @per_source(deps=[raw_corpus])
     def tokenized_corpus(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
@@ -34,7 +36,15 @@ def pipeline_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDef
         with pipeline.source(context) as build:
             return metadata.of_tokens(build, chain.tokenize(build))
 
-    @per_source(deps=[tokenized_corpus], pool="gpu")
+    @per_source(deps=[raw_corpus])
+    def curated_corpus(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
+        """Each record's language, quality signals and near duplicates, and what the curation settings make of them."""
+        with pipeline.source(context) as build:
+            return metadata.of_curation(build, chain.curate(build))
+
+    before_scoring = [tokenized_corpus, curated_corpus] if curated else [tokenized_corpus]
+
+    @per_source(deps=before_scoring, pool="gpu")
     def perplexity_scores(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
         """The reference model's perplexity for each document that is not ruled out already."""
         with pipeline.source(context) as build:
@@ -73,4 +83,4 @@ def pipeline_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDef
         else:
             yield metadata.of_blend(settings, blend, report)
 
-    return [raw_corpus, tokenized_corpus, perplexity_scores, sampled_corpus, indexed_dataset, training_blend]
+    return [raw_corpus, *before_scoring, perplexity_scores, sampled_corpus, indexed_dataset, training_blend]

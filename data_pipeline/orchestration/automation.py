@@ -11,11 +11,12 @@ from data_pipeline.config.load import load_settings
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.formats.published import Blend
-from data_pipeline.orchestration.assets import BLEND_ASSET
 from data_pipeline.orchestration.killed_runs import end_killed_runs
-from data_pipeline.stages.blend import is_published, wanted_blend
-from data_pipeline.stages.build import Build, look_at
-from data_pipeline.stages.status import why_stale
+from data_pipeline.orchestration.shared import shared_assets
+from data_pipeline.stages.blend import wanted_blend
+from data_pipeline.stages.build import Build
+from data_pipeline.stages.multimodal.source import MediaBuild
+from data_pipeline.stages.sources import source_build, why_shared_unfinished, why_unfinished
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.output import is_claimed
 
@@ -25,7 +26,7 @@ QUIET_SECONDS = 10
 UNDER_WAY = [dg.DagsterRunStatus[name] for name in ("QUEUED", "STARTING", "STARTED", "CANCELING")]
 
 
-def change_sensor(config: Path, job: str, partitions: list[str]) -> dg.SensorDefinition:
+def change_sensor(config: Path, job: str, loaded: Pipeline) -> dg.SensorDefinition:
     @dg.sensor(job_name=job, minimum_interval_seconds=QUIET_SECONDS, default_status=dg.DefaultSensorStatus.RUNNING)
     def source_changed(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Builds a source whose files or settings changed, once its files have stopped growing."""
@@ -37,12 +38,13 @@ def change_sensor(config: Path, job: str, partitions: list[str]) -> dg.SensorDef
         # By source: the state at the last tick, and the last state that was acted on. Each state gets one run, so a
         # failure is not retried for ever, and a run with overrides is not undone.
         cursor = json.loads(context.cursor or '{"seen": {}, "handled": {}}')
-        requests, notes = [], []
-        if list(settings.sources) != partitions:
+        requests: list[dg.RunRequest] = []
+        notes = []
+        if (settings.source_names, settings.features) != (loaded.source_names, loaded.features):
             notes.append(_reload(context))
-        for name in filter(settings.sources.__contains__, partitions):
+        for name in settings.in_order(loaded.source_names):
             try:
-                build = look_at(settings, name)
+                build = source_build(settings, name)
                 state, previous = _state(build), cursor["seen"].get(name)
                 cursor["seen"][name] = state
                 if state == cursor["handled"].get(name):
@@ -50,16 +52,23 @@ def change_sensor(config: Path, job: str, partitions: list[str]) -> dg.SensorDef
                 if state != previous or _is_busy(context.instance, build):
                     notes.append(f"{name}: waiting for its files to settle, or for its run to end")
                     continue
-                if reasons := why_stale(build):
+                if settings.features != loaded.features:  # A run now would lack the new assets.
+                    continue
+                if first := _yields_to(context.instance, build, requests):
+                    notes.append(f"{name}: waiting for the run of {first}, which has priority")
+                    continue
+                if reasons := why_unfinished(build):
                     requests.append(_request(name, reasons))
                 cursor["handled"][name] = state
             except UserError as error:
                 notes.append(f"{name}: {error}")
         # A source can become up to date without a run, when the change that made it stale is undone.
-        mix = fingerprint([cursor["handled"].get(name) for name in settings.sources], list(settings.sources))
+        mix = fingerprint(
+            [(name, cursor["handled"].get(name)) for name in settings.sources], settings.blend.model_dump()
+        )
         if not notes and cursor.get("blend") != mix:
             cursor["blend"] = mix
-            requests = requests or _blend_request(settings)
+            requests = requests or _shared_request(settings)
         skip = None if requests else "; ".join(notes) or "Nothing has changed."
         return dg.SensorResult(requests, skip_reason=skip, cursor=json.dumps(cursor))
 
@@ -71,20 +80,20 @@ def cron_schedule(config: Path, job: str, loaded: Pipeline) -> dg.ScheduleDefini
         """Builds each source that is out of date, unless its files are still growing."""
         end_killed_runs(context.instance)
         settings, stale = load_settings(config), {}
-        for name in filter(settings.sources.__contains__, loaded.sources):
+        for name in settings.in_order(loaded.source_names):
             try:
-                build = look_at(settings, name)
-                if (reasons := why_stale(build)) and not _is_busy(context.instance, build):
+                build = source_build(settings, name)
+                if (reasons := why_unfinished(build)) and not _is_busy(context.instance, build):
                     stale[name] = build.raw_state, reasons
             except UserError as error:
                 context.log.warning(f"{name}: {error}")
         if not stale:
-            return _blend_request(settings) or dg.SkipReason("No source needs a run.")
+            return _shared_request(settings) or dg.SkipReason("No source needs a run.")
         time.sleep(QUIET_SECONDS)
         return [
             _request(name, reasons)
             for name, (state, reasons) in stale.items()
-            if (build := look_at(settings, name)).raw_state == state and not _is_busy(context.instance, build)
+            if (build := source_build(settings, name)).raw_state == state and not _is_busy(context.instance, build)
         ]
 
     try:
@@ -100,14 +109,27 @@ def cron_schedule(config: Path, job: str, loaded: Pipeline) -> dg.ScheduleDefini
         ) from None
 
 
-def _state(build: Build) -> str:
+def _state(build: Build | MediaBuild) -> str:
     """Of what the user controls. A hub name counts as it is written, since pinning it is the run's own doing."""
-    local = [used.version for used in (build.tokenizer, build.model) if used and os.path.isabs(used.name)]
-    settings = build.settings.model_dump(mode="json", include={"output", "tokenizer", "scoring", "sampling"})
-    return fingerprint(build.raw_state, settings, build.source.model_dump(mode="json", exclude_unset=True), local)
+    models = (build.tokenizer, build.model) if isinstance(build, Build) else (build.processor,)
+    local = [used.version for used in models if used and os.path.isabs(used.name)]
+    settings = build.settings.model_dump(
+        mode="json", exclude={"sources", "multimodal_sources", "blend", "execution", "schedule"}
+    )
+    own = build.source.model_dump(mode="json", exclude_unset=True)
+    return fingerprint(build.raw_state, settings, own, local, isinstance(build, Build) and build.recipe.get("curation"))
 
 
-def _is_busy(instance: dg.DagsterInstance, build: Build) -> bool:
+def _yields_to(instance: dg.DagsterInstance, build: Build | MediaBuild, requests: list[dg.RunRequest]) -> str | None:
+    """A source that takes priority over this one, and whose run would find it locked by this one's."""
+    for name in build.curation.priority_over(build.name) if isinstance(build, Build) else ():
+        requested = any(request.partition_key == name for request in requests)
+        if requested or _is_busy(instance, source_build(build.settings, name)):
+            return name
+    return None
+
+
+def _is_busy(instance: dg.DagsterInstance, build: Build | MediaBuild) -> bool:
     runs = dg.RunsFilter(statuses=UNDER_WAY, tags={"dagster/partition": build.name})
     return bool(instance.get_runs(runs, limit=1)) or is_claimed(build.settings.output, build.name)
 
@@ -116,19 +138,22 @@ def _request(name: str, reasons: list[str]) -> dg.RunRequest:
     return dg.RunRequest(partition_key=name, tags={"why": "; ".join(reasons)[:200]})
 
 
-def _blend_request(settings: Pipeline) -> list[dg.RunRequest]:
-    blend = wanted_blend(settings)
-    stale = isinstance(blend, Blend) and not is_published(settings, blend)
-    return [dg.RunRequest(asset_selection=[BLEND_ASSET], tags={"why": "the blend changed"})] if stale else []
+def _shared_request(settings: Pipeline) -> list[dg.RunRequest]:
+    try:
+        blend = wanted_blend(settings)
+        reasons = why_shared_unfinished(settings, blend) if isinstance(blend, Blend) else []
+    except UserError as error:  # The run will show it.
+        reasons = [str(error)]
+    return [dg.RunRequest(asset_selection=shared_assets(settings), tags={"why": reasons[0][:200]})] if reasons else []
 
 
 def _reload(context: dg.SensorEvaluationContext) -> str:
-    """Partitions are fixed when the definitions load, and only the web server can have them loaded again."""
+    """Partitions and assets are fixed when the definitions load, and only the web server can have them loaded again."""
     from dagster_graphql import DagsterGraphQLClient, DagsterGraphQLClientError
 
     address, origin = os.environ.get(UI_VARIABLE, "127.0.0.1:3000"), context.code_location_origin
     try:
         DagsterGraphQLClient(address, timeout=30).reload_repository_location(origin.location_name if origin else "")
     except DagsterGraphQLClientError:
-        return f"The sources changed, but no UI answers at {address}: reload the definitions, or set {UI_VARIABLE}"
-    return "The sources changed: reloading the definitions"
+        return f"The assets changed, but no UI answers at {address}: reload the definitions, or set {UI_VARIABLE}"
+    return "The assets changed: reloading the definitions"

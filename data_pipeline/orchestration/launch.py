@@ -5,9 +5,9 @@ from pathlib import Path
 
 import dagster as dg
 
-from data_pipeline.orchestration.assets import BLEND_ASSET
+from data_pipeline.config.load import load_settings
 from data_pipeline.orchestration.project import JOB, build_definitions
-from data_pipeline.stages.blend import BLEND
+from data_pipeline.orchestration.shared import shared_assets
 
 # The command line prints the stages' own log instead.
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -20,6 +20,7 @@ UNCAPTURED = {
 class Launcher:
     def __init__(self, config: Path, overrides: Sequence[str], home: Path) -> None:
         self._job = build_definitions(config, overrides).resolve_job_def(JOB)
+        self._shared = shared_assets(load_settings(config, overrides))
         self._instance = dg.DagsterInstance.local_temp(str(home), overrides=UNCAPTURED)
         # Stated, though it is the default, so that the run's page shows it.
         self._config = QUIET | {
@@ -27,23 +28,25 @@ class Launcher:
         }
 
     def run(self, source: str | None) -> dict[str, str]:
-        """Builds a source and then the blend, or with None the blend alone. Returns what failed, and why."""
+        """Builds a source and then the shared assets, or with None those alone. Returns what failed, and why."""
         result = self._job.execute_in_process(
             self._config,
             instance=self._instance,
             partition_key=source,
-            asset_selection=None if source else [BLEND_ASSET],
+            asset_selection=None if source else self._shared,
             raise_on_error=False,
         )
         if result.success:
             return {}
-        if failed := [check for check in result.get_asset_check_evaluations() if not check.passed]:
+        checks = result.get_asset_check_evaluations()
+        if failed := [check for check in checks if not check.passed and check.asset_key not in self._shared]:
             return {str(source): f"{failed[0].description}. The next run rebuilds the dataset."}
         for event in result.get_step_failure_events():
             failure = event.step_failure_data
             if failure.error and "Interrupt" in str(failure.error.cls_name):
                 break
             stated = failure.user_failure_data and failure.user_failure_data.description
-            name = BLEND if event.step_key == BLEND_ASSET.path[0] else str(source)
+            is_shared = dg.AssetKey(str(event.step_key)) in self._shared
+            name = str(event.step_key).removeprefix("training_") if is_shared else str(source)
             return {name: str(stated or failure.error_display_string)}
         raise KeyboardInterrupt

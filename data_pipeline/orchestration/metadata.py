@@ -8,8 +8,11 @@ from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.formats.published import Blend, Dataset
 from data_pipeline.reports.page import data_uri
 from data_pipeline.selection.summary import Selection
-from data_pipeline.stages.blend import BLEND_PLOT, DATA_ARGS
+from data_pipeline.stages.blend import BLEND_PLOT, DATA_ARGS, PER_SPLIT_DATA_ARGS
 from data_pipeline.stages.build import Build
+from data_pipeline.stages.curation.inputs import Curated
+from data_pipeline.stages.exports.published import Export
+from data_pipeline.stages.multimodal.source import MediaBuild
 from data_pipeline.stages.results import Corpus, Encoded, Scores
 from data_pipeline.store.output import open_output
 from data_pipeline.store.place import Place
@@ -25,6 +28,19 @@ def of_corpus(build: Build, corpus: Corpus) -> dg.MaterializeResult:
 def of_tokens(build: Build, encoded: Encoded) -> dg.MaterializeResult:
     facts = {"tokens": encoded.tokens, "tokenizer": build.tokenizer.identity, "engine": encoded.engine}
     return _result(encoded.fingerprint, facts | _work(build, "tokenizing"))
+
+
+def of_curation(build: Build, curated: Curated | None) -> dg.MaterializeResult:
+    if not curated:
+        return _result("off", {"curation": "off"})
+    return _result(curated.fingerprint, {"findings": dg.MetadataValue.json(curated.notes)} | _work(build, "measuring"))
+
+
+def of_export(build: Build, export: Export) -> dg.MaterializeResult:
+    facts = {"dagster/row_count": export.documents, "tokens": export.tokens, "files": len(export.files)}
+    return _result(
+        export.fingerprint, facts | {"folder": _path(build.root / export.folder)} | _work(build, "exporting")
+    )
 
 
 def of_scores(build: Build, scores: Scores | None) -> dg.MaterializeResult:
@@ -68,14 +84,17 @@ def of_blend(settings: Pipeline, blend: Blend, report: Place) -> dg.MaterializeR
         dg.TableRecord(
             {
                 "source": part.source,
+                "split": part.split,
                 "tokens": part.tokens,
+                "drawn": part.drawn,
                 "share": round(part.share, 4),
                 "epochs": round(part.epochs, 3),
             }
         )
         for part in blend.sources
     ]
-    facts = {"tokens": blend.tokens, "mix": dg.MetadataValue.table(rows), "data args": _path(root / DATA_ARGS)}
+    facts = {"tokens": blend.tokens, "tokens drawn": blend.drawn, "mix": dg.MetadataValue.table(rows)}
+    facts |= {"data args": _path(root / DATA_ARGS), "per-split data args": _path(root / PER_SPLIT_DATA_ARGS)}
     plot = _image((root / BLEND_PLOT).read() or b"")
     return _result(blend.fingerprint, facts | {"plot: sources": plot, "report": _path(report)})
 
@@ -86,7 +105,7 @@ def _result(
     return dg.MaterializeResult(data_version=dg.DataVersion(version), metadata=facts, check_results=checks)
 
 
-def _work(build: Build, activity: str) -> dict[str, Any]:
+def _work(build: Build | MediaBuild, activity: str) -> dict[str, Any]:
     if not ((meter := build.meters.get(activity)) and meter.done):
         return {"work in this run": "none needed"}
     return {f"{meter.unit} in this run": meter.done, f"{meter.unit} a second": round(meter.rate)}

@@ -2,8 +2,8 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Self, TypeVar
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
@@ -12,9 +12,12 @@ from data_pipeline.config.load import chosen_sources, load_settings
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.orchestration.killed_runs import end_killed_runs, sign_of_life
-from data_pipeline.stages.build import Build, open_build
+from data_pipeline.stages.build import Build
 from data_pipeline.stages.multimodal.source import MediaBuild
+from data_pipeline.stages.sources import source_build
 from data_pipeline.store.output import claim
+
+AnyBuild = TypeVar("AnyBuild", Build, MediaBuild)
 
 
 class PipelineResource(dg.ConfigurableResource):
@@ -26,7 +29,7 @@ class PipelineResource(dg.ConfigurableResource):
     )
     _held: ExitStack = PrivateAttr(default_factory=ExitStack)
     _settings: Pipeline | None = PrivateAttr(default=None)
-    _builds: dict[str, Any] = PrivateAttr(default_factory=dict)
+    _builds: dict[str, Build | MediaBuild] = PrivateAttr(default_factory=dict)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
@@ -38,7 +41,7 @@ class PipelineResource(dg.ConfigurableResource):
             yield self
 
     @contextmanager
-    def settings(self, context: dg.AssetExecutionContext) -> Iterator[Pipeline]:
+    def settings(self, context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext) -> Iterator[Pipeline]:
         """Within the block, the stages' log goes to the run's, and a `UserError` fails the step with its message."""
         logger, handler = logging.getLogger("data_pipeline"), _Forward(context.log)
         logger.setLevel(logging.INFO)
@@ -53,22 +56,29 @@ class PipelineResource(dg.ConfigurableResource):
             logger.removeHandler(handler)
         raise dg.Failure(message, allow_retries=False)
 
-    @contextmanager
-    def source(self, context: dg.AssetExecutionContext) -> Iterator[Build]:
+    def source(self, context: dg.AssetExecutionContext) -> AbstractContextManager[Build]:
+        return self._claimed(context, Build)
+
+    def media_source(self, context: dg.AssetExecutionContext) -> AbstractContextManager[MediaBuild]:
+        return self._claimed(context, MediaBuild)
+
+    def is_multimodal(self, context: dg.AssetExecutionContext) -> bool:
+        """Both kinds of source are partitions of every asset, so that one selection serves for any of them."""
         with self.settings(context) as settings:
-            (name,) = chosen_sources(settings, [context.partition_key])
-            if name not in self._builds:
-                self._builds[name] = self._held.enter_context(open_build(settings, name))
-            self._builds[name].meters.clear()
-            yield self._builds[name]
+            return context.partition_key in settings.multimodal_sources
 
     @contextmanager
-    def media_source(self, context: dg.AssetExecutionContext) -> Iterator[MediaBuild]:
+    def _claimed(self, context: dg.AssetExecutionContext, kind: type[AnyBuild]) -> Iterator[AnyBuild]:
         with self.settings(context) as settings:
             (name,) = chosen_sources(settings, [context.partition_key])
             if name not in self._builds:
-                self._builds[name] = MediaBuild(settings, name, self._held.enter_context(claim(settings.output, name)))
-            yield self._builds[name]
+                self._builds[name] = source_build(
+                    settings, name, self._held.enter_context(claim(settings.output, name))
+                )
+            if not isinstance(build := self._builds[name], kind):
+                raise UserError(f"{context.asset_key.path[0]} is not an asset of '{name}', a source of the other kind.")
+            build.meters.clear()
+            yield build
 
 
 class _Forward(logging.Handler):

@@ -83,9 +83,10 @@ def _histogram(title: str, column: str, values: np.ndarray, reasons: np.ndarray,
 
 def _edges(low: float, high: float, bins: int, cuts: list[Cut], *, whole: bool, is_log: bool) -> np.ndarray:
     """Nearly equal bins, of which none straddles a cut. Whole numbers fall inside their bins."""
-    nudge, scale, space = 0.5 if whole else 1e-9, *((np.log, np.geomspace) if is_log else (np.array, np.linspace))
+    nudge = 0.5 if whole else 1e-9
     stops = np.unique([low, high, *(cut.value + (nudge if cut.drops_above else -nudge) for cut in cuts)])
-    counts = np.maximum(1, np.round(bins * np.diff(scale(stops)) / (scale(high) - scale(low)))).astype(int)
+    widths, space = np.diff(np.log(stops) if is_log else stops), np.geomspace if is_log else np.linspace
+    counts = np.maximum(1, np.round(bins * widths / widths.sum())).astype(int)
     edges = np.concatenate([space(a, b, n + 1) for a, b, n in zip(stops, stops[1:], counts, strict=False)])
     return np.unique(np.floor(edges) + 0.5 if whole else edges)
 

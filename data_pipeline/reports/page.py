@@ -28,8 +28,14 @@ def data_uri(png: bytes) -> str:
     return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
-def render_report(pages: list[SourcePage], missing: list[str], blend: Blend | None, blend_plot: bytes | None) -> str:
-    """`missing` names the sources that have nothing published."""
+def render_report(
+    pages: list[SourcePage],
+    missing: list[str],
+    blend: Blend | None,
+    blend_plot: bytes | None,
+    media: dict[str, str | None],
+) -> str:
+    """`missing` names the sources that have nothing published. `media` has each multimodal source's HTML, if any."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("data_pipeline.reports", ""),
         autoescape=True,
@@ -39,7 +45,9 @@ def render_report(pages: list[SourcePage], missing: list[str], blend: Blend | No
     )
     environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format, "data_uri": data_uri}
     template = environment.get_template("report.html.jinja")
-    return template.render(pages=pages, missing=missing, blend=blend, blend_plot=blend_plot, meanings=MEANINGS)
+    return template.render(
+        pages=pages, missing=missing, blend=blend, blend_plot=blend_plot, meanings=MEANINGS, media=media
+    )
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from data_pipeline.config.blend import SPLITS
+from data_pipeline.config.blend import SPLITS, capped, limit_of
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.formats.published import BLEND, BLEND_MANIFEST, Blend, Dataset, Ingredient
@@ -15,7 +15,6 @@ from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import encode_manifest, load_manifest
 from data_pipeline.store.output import claim, open_output
 from data_pipeline.store.place import Place
-from data_pipeline.training.shares import capped, limit_of
 
 DATA_ARGS = f"{BLEND}/data_args.txt"
 PER_SPLIT_DATA_ARGS = f"{BLEND}/per_split_data_args.json"
@@ -33,6 +32,8 @@ class Waiting:
 
 def wanted_blend(settings: Pipeline) -> Blend | Waiting:
     """The blend that the published datasets call for."""
+    if not settings.sources:
+        return Waiting({"a source of text": "there is none"})
     datasets, waiting = [], {}
     for name in settings.sources:
         build = look_at(settings, name)

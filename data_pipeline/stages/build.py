@@ -3,6 +3,7 @@
 <source>/current.json                 the published dataset
 <source>/files.json                   the raw files as last read, and their shards
 <source>/datasets/<fingerprint>/      each published version
+<source>/exports/                     copies of it in other formats
 <source>/plots/                       the latest selection's plots
 <source>/work/text/                   a Parquet file for each shard
 <source>/work/tokens/<encoding>/      the same, for each tokenizer
@@ -35,7 +36,7 @@ from data_pipeline.store.output import claim, open_output, witness
 from data_pipeline.store.place import Place
 
 # Raise a stage's version when the same inputs would give another result.
-VERSIONS = {"read": 1, "tokenize": 1, "score": 1, "sample": 1, "index": 1, "blend": 1}
+VERSIONS = {"read": 1, "tokenize": 1, "score": 1, "sample": 1, "index": 1, "blend": 1, "export": 1}
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,12 @@
 """Finds what a source no longer needs. Only files in folders that the pipeline itself fills are ever named."""
 
+from data_pipeline.config.sampling import FIELD
 from data_pipeline.errors import UserError
-from data_pipeline.stages.blend import DATA_ARGS
+from data_pipeline.stages.blend import DATA_ARGS, PER_SPLIT_DATA_ARGS
 from data_pipeline.stages.build import Build
+from data_pipeline.stages.curation.signals import unused_signals
+from data_pipeline.stages.exports.published import current_export, wanted_exports
+from data_pipeline.stages.fields import field_folder
 from data_pipeline.stages.reference_model import scores_folder
 from data_pipeline.stages.results import Encoded, Files
 from data_pipeline.stages.status import changed_settings, encoded_name, why_stale
@@ -22,9 +26,16 @@ def unused(build: Build, *, scores: bool = False) -> dict[str, list[Place]]:
     if changed := changed_settings(build, dataset):
         raise UserError(f"What is published is not what the settings ask for ({changed[0]}). Run before cleaning.")
     # The blend may still name an older version.
-    blend = ((build.root / DATA_ARGS).read() or b"").decode(errors="replace")
+    blend = b"".join((build.root / name).read() or b"" for name in (DATA_ARGS, PER_SPLIT_DATA_ARGS)).decode(
+        errors="replace"
+    )
     versions = _others(build.home / "datasets", {dataset.fingerprint})
     found = {"old datasets": [version for version in versions if f"/datasets/{version.name}/" not in blend]}
+    # While an export is out of date, a version that nothing points to may be one that is yet to be resumed.
+    exports = {kind: export for kind in wanted_exports(build) if (export := current_export(build, kind))}
+    found["old exports"] = [
+        old for kind, export in exports.items() for old in _others(build.home / "exports" / kind, {export.fingerprint})
+    ]
     if last and _is_up_to_date(build):
         found["intermediate files"] = _intermediate(build, last)
         if scores:
@@ -48,8 +59,14 @@ def _intermediate(build: Build, files: Files) -> list[Place]:
     folders = {summary.folder for summary in summaries if summary}
     shards = {placed.shard.id for placed in files.shards()}
     prints = build.fingerprints(files.corpus)
+    fields = {field_folder(build, name.removeprefix(FIELD)).name for name in build.sampling.bounded}
     return [
-        *_others(build.work / "results", {files.corpus, prints.scores, prints.selection, *encodings}),
+        *unused_signals(build, files),
+        *_others(build.work / "fields", fields),
+        *(file for folder in fields for file in _others(build.work / "fields" / folder, shards)),
+        *_others(
+            build.work / "results", {files.corpus, prints.curation or "", prints.scores, prints.selection, *encodings}
+        ),
         *_others(build.work / "text", shards),
         *_others(build.work / "tokens", folders),
         *(file for folder in folders for file in _others(build.work / "tokens" / folder, shards)),

@@ -47,7 +47,7 @@ class Examples:
                 else:
                     rank = draw(documents.keys[rows], 0, "examples")
                 picks = self._picks[reason, cut]
-                picks += [_pick(documents, rows[at], rank[at]) for at in _lowest(rank)]
+                picks += [_pick(documents, int(rows[at]), rank[at]) for at in _lowest(rank)]
                 picks[:] = sorted(picks)[:EXAMPLES]
 
     def of(self, reason: Reason, cut: Cut | None = None) -> list[Example]:
@@ -81,4 +81,4 @@ def _lowest(rank: np.ndarray) -> np.ndarray:
 
 def _pick(documents: Documents, row: int, rank: float) -> _Pick:
     values = {name: float(column[row]) for name, column in documents.columns.items() if not np.isnan(column[row])}
-    return _Pick(float(rank), documents.start + int(row), int(documents.tokens[row]), values)
+    return _Pick(float(rank), documents.start + row, int(documents.tokens[row]), values)

@@ -21,6 +21,7 @@ from data_pipeline.stages.document_table import write_documents
 from data_pipeline.stages.ingest import marks_of
 from data_pipeline.stages.sample import reasons_of
 from data_pipeline.stages.tokenizers import Framing, framing, training_tokenizer
+from data_pipeline.stages.verify import stored_file
 from data_pipeline.store.fingerprint import checksum
 from data_pipeline.store.manifests import encode_manifest
 from data_pipeline.store.output import open_output
@@ -61,10 +62,7 @@ def write_dataset(columns: Columns, selection: Selection, name: str) -> Dataset:
         with order_file.open("rb") as written:
             write_documents(folder / "documents.parquet", columns, reasons, _numbers(written), selection.read)
     (folder / "selection.json").write(encode_manifest(selection), durable=True)
-    for file in ("documents.parquet", "selection.json"):
-        with (folder / file).open() as written:
-            digest = checksum(written)
-            stored[file] = StoredFile(written.tell(), digest)
+    stored |= {name: file for name in ("documents.parquet", "selection.json") if (file := stored_file(folder / name))}
     return Dataset(
         source=build.name,
         fingerprint=name,

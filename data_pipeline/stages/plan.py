@@ -7,8 +7,11 @@ from data_pipeline.progress import byte_size, compact, counted, duration
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.readers.names import compression_of
 from data_pipeline.stages.build import Build
+from data_pipeline.stages.exports.published import wanted_exports
+from data_pipeline.stages.multimodal.source import MediaBuild
 from data_pipeline.stages.rates import last_rate
 from data_pipeline.stages.results import Encoded, Files, Scores
+from data_pipeline.stages.sources import why_unfinished
 from data_pipeline.stages.status import encoded_name, files_to_read, why_stale
 from data_pipeline.stages.tokenizers import framing, stored_tokenizer
 from data_pipeline.store.manifests import load_manifest
@@ -27,9 +30,11 @@ class Plan:
     """By asset."""
 
 
-def plan(build: Build) -> Plan:
+def plan(build: Build | MediaBuild) -> Plan:
+    if isinstance(build, MediaBuild):
+        return Plan(build.why_stale(), {})
     if not (reasons := why_stale(build)):
-        return Plan([], {})
+        return Plan(why_unfinished(build), {})
     last = build.last_read()
     unread = files_to_read(build, last)
     same_files = last is not None and last.raw_state == build.raw_state
@@ -46,7 +51,9 @@ def plan(build: Build) -> Plan:
         steps["curated_corpus"] = "measure what lacks signals, and apply the rules"
     if build.model and (scoring := _scoring(build, last)):
         steps["perplexity_scores"] = scoring
-    return Plan(reasons, steps | {"sampled_corpus": "select and plot", "indexed_dataset": "write and publish"})
+    steps |= {"sampled_corpus": "select and plot", "indexed_dataset": "write and publish"}
+    steps |= {f"{kind}_export": "write and publish" for kind in wanted_exports(build)}
+    return Plan(reasons, steps | ({"retro_chunks": "embed what is new"} if build.settings.retro else {}))
 
 
 def _encoded(build: Build, last: Files | None, *, model: bool) -> Encoded | None:

@@ -6,6 +6,7 @@ from data_pipeline.reports.page import SourcePage, render_report
 from data_pipeline.selection.summary import Selection
 from data_pipeline.stages.blend import BLEND, BLEND_MANIFEST, BLEND_PLOT
 from data_pipeline.stages.build import Build
+from data_pipeline.stages.multimodal.source import MediaBuild
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.output import claim
 from data_pipeline.store.place import Place
@@ -27,5 +28,6 @@ def write_report(settings: Pipeline) -> Place:
         blend = load_manifest(root / BLEND_MANIFEST, Blend)
         if missing or not blend or [part.prefix for part in blend.sources] != [page.dataset.prefix for page in pages]:
             blend = None
-        (root / REPORT).update(render_report(pages, missing, blend, (root / BLEND_PLOT).read()).encode())
+        media = {name: MediaBuild(settings, name, root).report_section() for name in settings.multimodal_sources}
+        (root / REPORT).update(render_report(pages, missing, blend, (root / BLEND_PLOT).read(), media).encode())
         return root / REPORT

@@ -1,14 +1,22 @@
 """Checks of a published dataset. Each returns the faults that it found."""
 
 from collections import Counter
+from typing import Protocol
 
 from data_pipeline.errors import DamagedFile
 from data_pipeline.formats.megatron import open_index
-from data_pipeline.formats.published import Dataset
+from data_pipeline.formats.published import Dataset, StoredFile
 from data_pipeline.progress import track
 from data_pipeline.store.fingerprint import checksum
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups
+
+
+class Published(Protocol):
+    @property
+    def source(self) -> str: ...
+    @property
+    def files(self) -> dict[str, StoredFile]: ...
 
 
 def check_accounting(root: Place, dataset: Dataset) -> list[str]:
@@ -40,16 +48,20 @@ def check_index(root: Place, dataset: Dataset) -> list[str]:
     return []
 
 
-def check_bytes(root: Place, dataset: Dataset) -> list[str]:
+def stored_file(place: Place) -> StoredFile | None:
+    """None if there is no such file."""
+    if (size := place.size()) is None:
+        return None
+    with place.open() as stream:
+        return StoredFile(size, checksum(stream))
+
+
+def check_bytes(root: Place, dataset: Published) -> list[str]:
     """Every file is, byte for byte, what was read back before publishing."""
     faults = []
     with track(f"{dataset.source}: verifying", sum(file.size for file in dataset.files.values()), "bytes") as meter:
         for path, stored in dataset.files.items():
-            if (root / path).size() is None:
-                faults.append(f"{root / path} is missing")
-                continue
-            with (root / path).open() as stream:
-                if checksum(stream) != stored.xxh3_128:
-                    faults.append(f"{root / path} has changed since it was published")
+            if (found := stored_file(root / path)) != stored:
+                faults.append(f"{root / path} {'has changed since it was published' if found else 'is missing'}")
             meter.advance(stored.size)
     return faults

@@ -33,4 +33,7 @@ def load_manifest(place: Place, kind: type[Manifest]) -> Manifest | None:
         return None
     if content["format_version"] > FORMAT_VERSION:
         raise UserError(f"{place} has format version {content['format_version']}. Upgrade data-pipeline to read it.")
-    return msgspec.convert(content, kind)
+    try:
+        return msgspec.convert(content, kind)
+    except msgspec.ValidationError:  # Such as the `current.json` of a source that was of the other kind.
+        return None

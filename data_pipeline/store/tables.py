@@ -58,11 +58,11 @@ def read_joined(places: Iterable[Place], columns: list[str] | None = None) -> It
     return in_groups(first.schema, chain([first], tables))
 
 
-def read_groups(place: Place, columns: list[str] | None = None) -> Iterator[pa.Table]:
-    """One file, a row group at a time."""
+def read_groups(place: Place, columns: list[str] | None = None, rows: range | None = None) -> Iterator[pa.Table]:
+    """One file, or some `rows` of it, a row group at a time."""
     try:
         with pa.OSFile(place.path) if place.is_local else place.open() as stream:
-            yield from _checked_groups(stream, columns)
+            yield from _checked_groups(stream, columns, rows)
     except FileNotFoundError:
         raise DamagedFile(f"{place} is missing") from None
     except _DAMAGE as error:
@@ -70,10 +70,8 @@ def read_groups(place: Place, columns: list[str] | None = None) -> Iterator[pa.T
 
 
 def read_row(place: Place, number: int, columns: list[str] | None = None) -> dict[str, Any]:
-    for group in read_groups(place, columns):
-        if number < len(group):
-            return group[number : number + 1].to_pylist()[0]
-        number -= len(group)
+    for group in read_groups(place, columns, range(number, number + 1)):
+        return group.to_pylist()[0]
     raise DamagedFile(f"{place} has too few rows")
 
 
@@ -119,7 +117,8 @@ def in_groups(schema: pa.Schema, tables: Iterable[pa.Table], size: int | None = 
 
 def in_pieces(tables: Iterable[pa.Table], sizes: Iterable[int]) -> Iterator[pa.Table]:
     """The same rows, so many at a time."""
-    tables, held = iter(tables), []
+    tables = iter(tables)
+    held: list[pa.Table] = []
     for size in sizes:
         while sum(map(len, held)) < size:
             held.append(next(tables))
@@ -128,13 +127,16 @@ def in_pieces(tables: Iterable[pa.Table], sizes: Iterable[int]) -> Iterator[pa.T
         held = [joined[size:]] if len(joined) > size else []
 
 
-def _checked_groups(stream: Any, columns: list[str] | None) -> Iterator[pa.Table]:
-    file = pq.ParquetFile(stream)
+def _checked_groups(stream: Any, columns: list[str] | None, rows: range | None = None) -> Iterator[pa.Table]:
+    file, stop = pq.ParquetFile(stream), 0
     for number, digests in enumerate(json.loads((file.metadata.metadata or {})[DIGESTS_KEY])):
+        start, stop = stop, stop + file.metadata.row_group(number).num_rows
+        if rows and not (start < rows.stop and rows.start < stop):
+            continue
         group = file.read_row_group(number, columns, use_threads=False)
         if column_digests(group) != {name: digests[name] for name in columns or digests}:
             raise ValueError("its values are not those that were written")
-        yield group
+        yield group[max(rows.start - start, 0) : rows.stop - start] if rows else group
 
 
 def _digest(column: pa.ChunkedArray) -> str:

@@ -5,8 +5,9 @@ import pytest
 
 from data_pipeline.config.sampling import Sampling
 from data_pipeline.selection.adaptive import Windows, score_adaptively
+from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.reasons import Reason
-from data_pipeline.selection.rules import Documents, select
+from data_pipeline_tests.selection.test_rules import selected
 
 
 class Simulated:
@@ -35,7 +36,7 @@ class Simulated:
 
     def kept(self, mean_loss, rules):
         documents = Documents(np.zeros(len(self.keys), np.uint8), self.lengths, self.keys)
-        return select(documents, np.exp(mean_loss), rules)[0] == Reason.KEPT
+        return selected(documents, np.exp(mean_loss), rules) == Reason.KEPT
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 from data_pipeline.config.sampling import Sampling
 from data_pipeline.selection.chance import document_keys, draw
+from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.duplicates import first_occurrences
 from data_pipeline.selection.reasons import LABELS, Reason
-from data_pipeline.selection.rules import Documents, select
+from data_pipeline.selection.rules import select
+from data_pipeline.store import spill
 
 
 def corpus(count, seed=0):
@@ -20,8 +22,20 @@ def corpus(count, seed=0):
     return documents, np.exp(chance.normal(3, 0.5, count))
 
 
+def selected(documents, perplexity, rules, block=1 << 30):
+    columns = {**documents.columns, **({} if perplexity is None else {"perplexity": perplexity})}
+
+    def blocks():
+        for start in range(0, len(documents.keys), block):
+            rows = slice(start, start + block)
+            own = {name: values[rows] for name, values in columns.items()}
+            yield Documents(documents.reasons[rows], documents.tokens[rows], documents.keys[rows], own, start=start)
+
+    return np.concatenate([own.reasons for own in select(blocks, rules, scored=perplexity is not None)[0]()])
+
+
 def reasons_of(documents, perplexity, /, **rules):
-    return [LABELS[reason] for reason in select(documents, perplexity, Sampling(**rules))[0]]
+    return [LABELS[reason] for reason in selected(documents, perplexity, Sampling(**rules), block=7)]
 
 
 row = st.tuples(st.integers(0, 12), st.sampled_from([1.0, 1.1, 30.0, math.inf, math.nan]) | st.floats(1, 50))
@@ -59,7 +73,7 @@ def test_the_default_drops_the_highest_fifth():
 @pytest.mark.parametrize("width", [0.5, 1.0])
 def test_the_gaussian_keeps_by_distance_from_the_median(width):
     documents, perplexity = corpus(200_000)
-    kept = select(documents, perplexity, Sampling(quantiles=(0, 1), gaussian={"width": width}))[0] == Reason.KEPT
+    kept = selected(documents, perplexity, Sampling(quantiles=(0, 1), gaussian={"width": width})) == Reason.KEPT
     distance = (np.log(perplexity) - 3) / (0.5 * width)
     for z in (-2, -1, 0, 1, 2):
         assert kept[abs(distance - z) < 0.1].mean() == pytest.approx(math.exp(-z * z / 2), abs=0.03)
@@ -68,15 +82,42 @@ def test_the_gaussian_keeps_by_distance_from_the_median(width):
 @given(st.integers(1, 25_000), st.integers(0, 5))
 def test_the_budget_is_filled_and_never_passed(budget, seed):
     documents, _ = corpus(100, seed)
-    kept = select(documents, None, Sampling(token_budget=budget, seed=seed))[0] == Reason.KEPT
+    kept = selected(documents, None, Sampling(token_budget=budget, seed=seed)) == Reason.KEPT
     room = budget - documents.tokens[kept].sum()
     assert room >= 0 and (documents.tokens[~kept] > room).all()
+
+
+@given(st.integers(1, 25_000), st.sampled_from([100, 1000, 1 << 26]), st.integers(1, 100))
+def test_the_budget_in_buckets_is_a_naive_draw(monkeypatch, budget, bucket, block):
+    monkeypatch.setattr(spill, "BUCKET_BYTES", bucket)
+    documents, _ = corpus(100)
+    documents.keys[50:] = documents.keys[:50]  # Ties go to the earlier record.
+    room, naive = budget, []
+    for record in np.argsort(draw(documents.keys, 0, "budget"), kind="stable"):
+        if documents.tokens[record] <= room:
+            room -= documents.tokens[record]
+            naive.append(record)
+    kept = selected(documents, None, Sampling(token_budget=budget), block) == Reason.KEPT
+    assert np.flatnonzero(kept).tolist() == sorted(naive)
+
+
+@given(st.lists(st.sampled_from([math.nan, 0.0]) | st.floats(-5, 5), min_size=1, max_size=40))
+def test_a_column_against_pandas(values):
+    (plain, _), known = corpus(len(values)), pd.Series(values).dropna()
+    documents = Documents(plain.reasons, plain.tokens, plain.keys, {"score": np.array(values)})
+
+    def naive(value):
+        checks = {"missing": math.isnan(value), "low": value < -3, "high": value > known.quantile(0.75)}
+        return next((f"column_{reason}" for reason, applies in checks.items() if applies), None)
+
+    found = reasons_of(documents, None, columns={"score": {"min": -3, "quantiles": (0, 0.75)}})
+    assert found == list(map(naive, values))
 
 
 def test_random_choices_follow_the_seed_and_not_the_order():
     documents, perplexity = corpus(500)
     rules = {"gaussian": {}, "token_budget": 20_000}
-    backwards = Documents(documents.faults, documents.tokens[::-1], documents.keys[::-1])
+    backwards = Documents(documents.reasons, documents.tokens[::-1], documents.keys[::-1])
     found = reasons_of(documents, perplexity, **rules)
     assert found == reasons_of(backwards, perplexity[::-1], **rules)[::-1]
     assert found != reasons_of(documents, perplexity, **rules, seed=1)

@@ -1,0 +1,1 @@
+"""Copies of a published dataset in other formats."""

@@ -1,0 +1,70 @@
+"""Rules on the records' own numbers, and sources with more records than are held in memory at once."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+from data_pipeline.errors import UserError
+from data_pipeline.readers import records
+from data_pipeline.selection.frames import try_rules
+from data_pipeline.stages import ledger, score
+from data_pipeline.store import spill, tables
+from data_pipeline_tests import tiny
+
+
+def test_small_blocks_and_buckets_change_nothing(project, monkeypatch):
+    texts = tiny.texts(60, longest=30)
+    project.write(
+        "a.jsonl", [{"text": text, "n": n % 9} for n, text in enumerate([*texts, "", *texts[::4], *texts[:3]])]
+    )
+    rules = {"drop_duplicates": False, "columns": {"n": {"quantiles": [0.2, 1]}}, "gaussian": {}, "token_budget": 900}
+    project.configure(sampling=rules)
+    monkeypatch.setattr(records, "BATCH_RECORDS", 5)
+    work = project.build()
+    table, sequences = project.table(), project.sequences()
+    assert table.drop_reason.nunique() == 5 and work["scoring"] == table.drop_duplicates("loss").scored_tokens.sum()
+
+    shutil.rmtree(project.out)
+    for module, name, value in (
+        (tables, "GROUP_ROWS", 7),
+        (spill, "BUCKET_BYTES", 200),
+        (spill, "MOST_FILES", 3),
+        (score, "GROUPS_AT_ONCE", 2),
+        (ledger, "ENTRIES_AT_ONCE", 11),
+    ):
+        monkeypatch.setattr(module, name, value)
+    assert project.build() == work
+    pd.testing.assert_frame_equal(project.table(), table, rtol=1e-5)  # Other batches move the last bits of a loss.
+    assert project.sequences() == sequences
+
+
+def test_rules_on_fields_come_before_scoring(project):
+    scores = [0.1, "0.9", None, 3, "n/a", True, 2.5, [1], 7, 2]
+    texts = tiny.texts(len(scores))
+    project.write("a.jsonl", [{"text": text, "meta": {"edu": edu}} for text, edu in zip(texts, scores, strict=True)])
+    rules = {"columns": {"meta.edu": {"min": 0.9, "max": 3}}, "quantiles": [0, 1]}
+    work = project.build(f"sampling={json.dumps(rules)}")
+    table = project.table()
+    assert table.drop_reason.str.removeprefix("column_").fillna("").tolist() == (
+        ["low", "", "missing", "", "missing", "", "", "missing", "high", ""]
+    )
+    assert work["scoring"] == table.scored_tokens[table.drop_reason.isna()].sum()
+    assert table["field:meta.edu"][1] == 0.9 and (project.out / "web/plots/column_2_meta_edu.png").exists()
+
+    rules["columns"] |= {
+        "meta.edu": {"min": 2, "max": 3},
+        "bits_per_byte": {"quantiles": [0, 0.5]},
+        "bytes": {"min": 1},
+    }
+    assert set(project.build(f"sampling={json.dumps(rules)}")) == {"indexing"}
+    assert project.current()["kept"] == 2 and try_rules(table, **rules).equals(project.table().drop_reason)
+
+
+def test_a_column_that_no_record_has_names_the_others(unscored):
+    unscored.write("a.jsonl", [{"text": "a", "stars": 3}])
+    with pytest.raises(UserError, match=r"no record of 'web' has a number under 'star'. Fields found: stars"):
+        unscored.build("sampling.columns.star.min=1")
+    with pytest.raises(UserError, match="needs scoring"):
+        unscored.build("sampling.columns.bits_per_byte.min=1")

@@ -13,7 +13,7 @@ from data_pipeline.tokenization.arrays import gathered, joined, runs, to_strings
 from data_pipeline.tokenization.fast import Disagreement, Fast, differing
 from data_pipeline.tokenization.reference import load_reference
 from data_pipeline.tokenization.spec import TokenizerSpec
-from data_pipeline.tokenization.words import Words, words_of
+from data_pipeline.tokenization.words import CONTEXTS, Words, cuts_of
 
 __all__ = ["Disagreement", "Encoder"]
 
@@ -34,6 +34,8 @@ HARD_CASES = (
 )
 # The reference holds about 100 bytes for each byte of text while it works.
 REFERENCE_BYTES = 1 << 20
+# Cutting into words holds about 20.
+WORDS_BYTES = 2 << 20
 # In less text than this, too few words repeat.
 WORTH_CUTTING = 1 << 16
 
@@ -68,15 +70,16 @@ class Encoder:
     def _encode_by_reference(self, utf8: Ragged) -> Ragged:
         if len(utf8.values) < WORTH_CUTTING or self._words is None:
             return self._encode_whole(utf8)
-        return joined([self._words.encode(run) for run in runs(utf8, REFERENCE_BYTES)])
+        return joined([self._words.encode(run) for run in runs(utf8, WORDS_BYTES)])
 
     def _encode_whole(self, utf8: Ragged) -> Ragged:
         return joined([self._reference.encode(to_strings(run)) for run in runs(utf8, REFERENCE_BYTES)])
 
     @cached_property
     def _words(self) -> Words | None:
-        words = words_of(self._reference)
-        return words if words and not differing(words.encode, self._reference, self._cases) else None
+        cuts = cuts_of(self._reference)
+        ways = (Words(self._reference, cuts, context) for context in CONTEXTS) if cuts else ()
+        return next((words for words in ways if not differing(words.encode, self._reference, self._cases)), None)
 
 
 def _without_trailing(ids: Ragged, eod: int | None) -> Ragged:

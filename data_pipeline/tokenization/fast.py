@@ -18,11 +18,13 @@ from data_pipeline.tokenization.reference import Reference
 
 # Shows whether a character counts as a letter, a digit, a space or a mark, in which case, and how it is normalized.
 CHARACTER_CASE = "a_'s 1_11 .__.\n_  The_the A_B e_\u0301\u0323 e\u0301_"
-# The reference is some 50 times slower, so it checks one part in this many.
-SAMPLE_ONE_IN = 500
+# The reference is some 50 times slower, so it checks one part in this many: the first figure until it has seen enough.
+SAMPLE_ONE_IN, LATER_ONE_IN = 500, 2500
+SAMPLED_ENOUGH = 64 << 10
 SAMPLE_DOCUMENTS = 16
 # gigatoken remembers every word that it meets. It is loaded anew once a thread's share of memory has grown this much.
-GROWTH_BYTES = 130 << 20
+GROWTH_BYTES = 110 << 20
+CHARACTERS_AT_ONCE = 200
 
 Encode = Callable[[Ragged], Ragged]
 
@@ -57,7 +59,7 @@ class Fast:
     def __init__(self, encode: Encode, reference: Reference) -> None:
         self._encode: Encode | None = encode
         self._reference = reference
-        self._memory_at_load = _memory()
+        self._ceiling, self._sampled = _memory() + GROWTH_BYTES * threads(), 0
         # By code point. ASCII is among the hard cases.
         self._tried, self._disputed = np.zeros((2, 0x110000), bool)
         # By a character's first three bytes, so that most need no decoding.
@@ -75,25 +77,29 @@ class Fast:
         doubtful = ~self._agreed[keys]
         starts, keys = starts[doubtful], keys[doubtful]
         points = _code_points(utf8.values, starts)
-        if len(new := np.unique(points[~self._tried[points]])):
+        untried = np.unique(points[~self._tried[points]])
+        for at in range(0, len(untried), CHARACTERS_AT_ONCE):
+            new = untried[at : at + CHARACTERS_AT_ONCE]
             cases = [CHARACTER_CASE.replace("_", chr(point)) for point in new]
             self._disputed[new[differing(self._encode_unchecked, self._reference, cases)]] = True
-            self._tried[new] = True
+        self._tried[untried] = True
         disputed = self._disputed[points]
         self._agreed[keys[~disputed & (points <= 0xFFFF)]] = True
         return np.unique(np.searchsorted(utf8.offsets, starts[disputed], "right") - 1)
 
     def _encode_unchecked(self, utf8: Ragged) -> Ragged:
-        if _memory() > self._memory_at_load + GROWTH_BYTES * threads():
+        if _memory() > self._ceiling:
             self._encode = None  # Freed before the next is loaded.
             self._encode = self._reference.load_gigatoken()
-            self._memory_at_load = _memory()
+            # It rises only if something else has taken the room.
+            self._ceiling = max(self._ceiling, _memory() + GROWTH_BYTES * threads() // 2)
         assert self._encode
         return self._encode(utf8)
 
     def _check_sample(self, utf8: Ragged, ids: Ragged) -> None:
         """Documents spread evenly over the column: whole where short, else a stretch of them encoded anew."""
-        size = max(len(utf8.values) // SAMPLE_ONE_IN, 512)
+        size = max(len(utf8.values) // (SAMPLE_ONE_IN if self._sampled < SAMPLED_ENOUGH else LATER_ONE_IN), 512)
+        self._sampled += size
         rows = np.unique(np.linspace(0, len(utf8) - 1, min(len(utf8), SAMPLE_DOCUMENTS, size // 512), dtype=int))
         share = size // max(len(rows), 1)
         texts = [utf8[row][:share].tobytes().decode(errors="ignore") for row in rows]

@@ -1,7 +1,8 @@
 """The reference for Hugging Face tokenizers."""
 
+import string
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,14 @@ import tokenizers
 
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.fast import encode_with
+from data_pipeline.tokenization.reference import Cuts
 from data_pipeline.tokenization.spec import TokenizerSpec, load_transformers_tokenizer
 
 # These change a character by looking no further than the word that it is in, or the ends of the text.
 _LOCAL_NORMALIZERS = {"BertNormalizer", "Lowercase", "NFC", "NFD", "NFKC", "NFKD", "Nmt", "Precompiled", "Strip"}
-_SPACE_SPLITTERS = {"BertPreTokenizer", "ByteLevel", "Metaspace", "Whitespace", "WhitespaceSplit"}
+# These split at a space, and some also at the given characters after a letter or digit.
+_SIGNS = string.punctuation + "\n"
+_SPLITTERS = {"BertPreTokenizer": _SIGNS, "ByteLevel": _SIGNS, "Metaspace": "", "Whitespace": "", "WhitespaceSplit": ""}
 
 
 class HuggingFace:
@@ -22,13 +26,13 @@ class HuggingFace:
         self._spec = spec
         self._tokenizer: Any
         self._added: list[dict[str, Any]] = []
-        self._splits_at_spaces = False
+        self._cuts: Cuts | None = None
         if spec.definition is None:
             self._tokenizer = load_transformers_tokenizer(Path(str(spec.folder)))
             return
         definition = msgspec.json.decode(spec.definition)
         self._added = [dict(token) for token in definition["added_tokens"]]
-        self._splits_at_spaces = _splits_at_spaces(definition)
+        self._cuts = _cuts(definition)
         model = definition["model"]
         if not spec.parse_special_tokens and model["type"] in ("Unigram", "WordLevel"):
             _respell_special_words(definition)
@@ -50,14 +54,18 @@ class HuggingFace:
     def decode(self, ids: list[int]) -> str:
         if self._spec.definition is None:
             return self._tokenizer.decode(ids)
-        # Not the loaded one, whose special words may be respelled.
-        return tokenizers.Tokenizer.from_str(self._spec.definition).decode(ids, skip_special_tokens=False)
+        return self._decoder.decode(ids, skip_special_tokens=False)
+
+    @cached_property
+    def _decoder(self) -> tokenizers.Tokenizer:
+        """Not the one that encodes, whose special words may be respelled."""
+        return tokenizers.Tokenizer.from_str(self._spec.definition)
 
     def parsed_tokens(self) -> list[str]:
         return [token["content"] for token in self._added]
 
-    def joined_to_spaces(self) -> set[str] | None:
-        return set() if self._splits_at_spaces else None
+    def cuts(self) -> Cuts | None:
+        return self._cuts
 
     def load_gigatoken(self) -> Callable[[Ragged], Ragged] | None:
         if self._spec.definition is None:
@@ -73,15 +81,17 @@ class HuggingFace:
         return partial(encode_with, fast, self._spec.dtype)
 
 
-def _splits_at_spaces(definition: dict[str, Any]) -> bool:
-    """Whether the model is given each word alone, and the same word whatever stands around it."""
+def _cuts(definition: dict[str, Any]) -> Cuts | None:
+    """There are some if the model is given each word alone, and the same word whatever stands around it."""
     for step in _steps(definition["normalizer"], "normalizers"):
         if step["type"] not in _LOCAL_NORMALIZERS and step.get("pattern") != {"Regex": " {2,}"}:
-            return False
-    for step in _steps(definition["pre_tokenizer"], "pretokenizers"):
-        if step["type"] not in ("Digits", "Punctuation"):
-            return step["type"] in _SPACE_SPLITTERS and step.get("use_regex", True) and step.get("split", True)
-    return False
+            return None
+    steps = _steps(definition["pre_tokenizer"], "pretokenizers")
+    step = next((step for step in steps if step["type"] not in ("Digits", "Punctuation")), {})
+    if step.get("type") not in _SPLITTERS or not (step.get("use_regex", True) and step.get("split", True)):
+        return None
+    # After a digit that an earlier step split off, a sign would get the space that starts a text.
+    return Cuts(set(), set() if step.get("add_prefix_space") else set(_SPLITTERS[step["type"]]))
 
 
 def _steps(component: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:

@@ -1,10 +1,17 @@
 """The tokenizer's own library: it defines the right ids, and gives them wherever no quicker way can."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.spec import TokenizerSpec
+
+
+class Cuts(NamedTuple):
+    """Where text may be cut without changing an id: before a space, with these exceptions and additions."""
+
+    not_after: set[str]
+    before: set[str]
 
 
 class Reference(Protocol):
@@ -17,8 +24,8 @@ class Reference(Protocol):
     def parsed_tokens(self) -> Sequence[str]:
         """Spellings that it looks for in a text before it does anything else."""
 
-    def joined_to_spaces(self) -> set[str] | None:
-        """The characters whose ids may depend on what lies past a space after them. None if any might."""
+    def cuts(self) -> Cuts | None:
+        """None if any word's ids might depend on the words around it."""
 
     def load_gigatoken(self) -> Callable[[Ragged], Ragged] | None:
         """An unchecked encoder of UTF-8 texts, if gigatoken accepts this tokenizer."""

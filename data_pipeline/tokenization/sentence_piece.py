@@ -11,6 +11,7 @@ from sentencepiece import SentencePieceProcessor
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.tokenization.fast import threads
+from data_pipeline.tokenization.reference import Cuts
 from data_pipeline.tokenization.spec import TokenizerSpec, cannot_load, check_eod
 
 SPACE = "\u2581"
@@ -21,6 +22,8 @@ class _Definition(msgspec.Struct):
     model: bytes
     parsed: dict[str, int]
     """The special tokens that are looked for in text."""
+    trims: bool
+    """Megatron's rule for added tokens: text between two of them loses a lone leading space."""
 
 
 def describe_sentencepiece(
@@ -38,7 +41,7 @@ def describe_sentencepiece(
     end = processor.eos_id() if eod is None else pieces[eod]
     parsed = {piece: n for piece, n in pieces.items() if parse_special_tokens and processor.is_control(n)}
     parsed |= {token: pieces.setdefault(token, len(pieces)) for token in added}
-    definition = msgspec.json.encode(_Definition(model, parsed)).decode()
+    definition = msgspec.json.encode(_Definition(model, parsed, trims=bool(added))).decode()
     return TokenizerSpec(
         definition=definition,
         folder=None,
@@ -56,6 +59,7 @@ class SentencePiece:
     def __init__(self, spec: TokenizerSpec) -> None:
         definition = msgspec.json.decode(spec.definition or "", type=_Definition)
         self._model, self._parsed, self._dtype = definition.model, definition.parsed, spec.dtype
+        self._trims = definition.trims
         self._processor = SentencePieceProcessor(model_proto=self._model)
         self._special = re.compile(f"({'|'.join(map(re.escape, self._parsed))})")
 
@@ -67,11 +71,11 @@ class SentencePiece:
         return Ragged.from_lists(ids, self._dtype)
 
     def _encode_parts(self, parts: list[str]) -> list[int]:
-        """Text and special tokens in turn. As in Megatron, text between two of those loses a lone leading space."""
+        """Text and special tokens in turn."""
         ids: list[int] = []
         for text, token in zip(parts[::2], parts[1::2], strict=False):
             own = self._processor.encode(text)
-            lone_space = bool(ids) and own[:1] == [self._processor.piece_to_id(SPACE)]
+            lone_space = self._trims and bool(ids) and own[:1] == [self._processor.piece_to_id(SPACE)]
             ids += [*own[lone_space:], self._parsed[token]]
         return ids + self._processor.encode(parts[-1])
 
@@ -86,7 +90,7 @@ class SentencePiece:
     def parsed_tokens(self) -> list[str]:
         return list(self._parsed)
 
-    def joined_to_spaces(self) -> set[str] | None:
+    def cuts(self) -> Cuts | None:
         from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
         model = ModelProto.FromString(self._model)
@@ -99,7 +103,8 @@ class SentencePiece:
             or self._parsed
         ):
             return None
-        return {one for piece in model.pieces for one, after in pairwise(piece.piece) if after in (SPACE, " ")}
+        pairs = (pair for piece in model.pieces for pair in pairwise(piece.piece))
+        return Cuts({one for one, after in pairs if after in (SPACE, " ")}, set())
 
     def load_gigatoken(self) -> None:
         """It would follow the conversion to `tokenizers`, whose normalizer is not SentencePiece's."""

@@ -1,10 +1,12 @@
 """Encodes each distinct word once, for tokenizers that gigatoken refuses.
 
-Text is cut before a space that follows a letter or other visible ASCII. That is done only for a tokenizer whose
-definition shows that no id depends on anything across such a cut, so the ids are the reference's own.
+Text is cut before a space that follows a letter or other visible ASCII and, for some tokenizers, before punctuation or
+a line feed that follows an ASCII letter or digit. A tokenizer's definition must show that no id depends on anything
+across such a cut, so the ids are the reference's own.
 """
 
 import functools
+import string
 import unicodedata
 from itertools import pairwise
 
@@ -12,31 +14,38 @@ import numpy as np
 
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.arrays import from_bytes, gathered, joined, to_strings
-from data_pipeline.tokenization.reference import Reference
+from data_pipeline.tokenization.reference import Cuts, Reference
 
-# Stands for the text before a word: many tokenizers treat the start of a text differently.
-CONTEXT = "x"
+# What may stand for the text before a word: some tokenizers treat the start of a text differently.
+CONTEXTS = ("", "x")
 REMEMBERED_WORDS = 400_000
 LONGEST_REMEMBERED = 32
+# The reference is quicker when its results are few enough to stay in the processor's cache.
+WORDS_AT_ONCE = 1000
 
 
-def words_of(reference: Reference) -> "Words | None":
-    """None if this tokenizer's words are not independent."""
-    if (uncut := reference.joined_to_spaces()) is None:
+def cuts_of(reference: Reference) -> Cuts | None:
+    """The reference's own, less those that would touch a token that it parses."""
+    if (cuts := reference.cuts()) is None:
         return None
+    tokens = reference.parsed_tokens()
     # What follows a parsed token is encoded as the start of a text.
-    uncut |= {one for token in reference.parsed_tokens() for one, after in pairwise(f"{token} ") if after == " "}
+    uncut = cuts.not_after | {one for token in tokens for one, after in pairwise(f"{token} ") if after == " "}
     # A normalizer may make any other letter into such a letter.
-    return None if any(map(str.isalpha, uncut)) else Words(reference, uncut)
+    if any(map(str.isalpha, uncut)):
+        return None
+    return Cuts(uncut, cuts.before - set("".join(tokens)))
 
 
 class Words:
-    def __init__(self, reference: Reference, uncut: set[str]) -> None:
-        self._reference = reference
-        self._ends_word = _word_ends().copy()
-        self._ends_word[[ord(character) for character in uncut if character.isascii()]] = False
-        self._context = reference.encode([CONTEXT]).values
+    def __init__(self, reference: Reference, cuts: Cuts, context: str) -> None:
+        self._reference, self._context = reference, context
+        self._context_ids = reference.encode([context]).values
         self._known: dict[bytes, bytes] = {}
+        self._opens_word = _byte_table(cuts.before | {" "})
+        self._before_sign = _byte_table(set(string.ascii_letters + string.digits) - cuts.not_after)
+        self._before_space = _word_ends().copy()
+        self._before_space[:256] &= ~_byte_table(cuts.not_after)
 
     def encode(self, utf8: Ragged) -> Ragged:
         is_edge = np.zeros(len(utf8.values) + 1, bool)
@@ -46,34 +55,46 @@ class Words:
         coded = words.to_arrow().dictionary_encode()
         rows = np.frombuffer(coded.indices.buffers()[1], np.int32, len(words)).astype(np.int64)
         table = self._look_up(coded.dictionary.to_pylist())
-        # A text that starts with a space starts with what only looks like a later word.
+        # The first word of a text may look like a later one, which has the context before it.
         starts = firsts[:-1][utf8.lengths > 0]
-        indented = starts[utf8.values[edges[starts]] == ord(" ")]
-        rows[indented] = len(table) + np.arange(len(indented))
-        ids = gathered(joined([table, self._reference.encode(to_strings(gathered(words, indented)))]), rows)
+        alike = starts[self._opens_word[utf8.values[edges[starts]]]]
+        rows[alike] = len(table) + np.arange(len(alike))
+        ids = gathered(joined([table, self._reference.encode(to_strings(gathered(words, alike)))]), rows)
         return Ragged(ids.values, ids.offsets[firsts])
 
     def _cuts(self, utf8: np.ndarray) -> np.ndarray:
-        spaces = np.flatnonzero(utf8[1:] == ord(" ")) + 1
+        places = np.flatnonzero(self._opens_word.take(utf8[1:])) + 1
+        is_space = utf8[places] == ord(" ")
+        spaces, signs = places[is_space], places[~is_space]
         before = utf8[spaces - 1].astype(np.int32)
         wide = np.flatnonzero(before >= 0x80)
         last, second, third = (utf8.take(spaces[wide] - back, mode="clip").astype(np.int32) for back in (1, 2, 3))
         of_two, of_three = (second & 31) << 6 | last & 63, (third & 15) << 12 | (second & 63) << 6 | last & 63
         before[wide] = np.select([second >= 0xC0, third >= 0xE0], [of_two, of_three], 0)
-        return spaces[self._ends_word[before]]
+        return np.concatenate([spaces[self._before_space[before]], signs[self._before_sign[utf8[signs - 1]]]])
 
     def _look_up(self, words: list[bytes]) -> Ragged:
         if len(self._known) > REMEMBERED_WORDS:
             self._known.clear()
         found: list = list(map(self._known.get, words))
         missing = [row for row, ids in enumerate(found) if ids is None]
-        texts = [words[row].decode() for row in missing]
-        new = self._reference.encode([CONTEXT + text if text[0] == " " else text for text in texts])
-        for row, text, ids in zip(missing, texts, new.to_arrow().to_pylist(), strict=True):
-            found[row] = ids[self._context.nbytes :] if text[0] == " " else ids
-            if len(text) <= LONGEST_REMEMBERED:
-                self._known[words[row]] = found[row]
-        return from_bytes(found, self._context.dtype)
+        for at in range(0, len(missing), WORDS_AT_ONCE):
+            rows = missing[at : at + WORDS_AT_ONCE]
+            for row, ids in zip(rows, self._encode_new([words[row] for row in rows]), strict=True):
+                found[row] = ids
+                if len(words[row]) <= LONGEST_REMEMBERED:
+                    self._known[words[row]] = ids
+        return from_bytes(found, self._context_ids.dtype)
+
+    def _encode_new(self, words: list[bytes]) -> list[bytes]:
+        later = self._opens_word[[word[0] for word in words]].tolist()
+        texts = [self._context * is_later + word.decode() for word, is_later in zip(words, later, strict=True)]
+        encoded, skipped = self._reference.encode(texts).to_arrow().to_pylist(), self._context_ids.nbytes
+        return [ids[skipped * is_later :] for ids, is_later in zip(encoded, later, strict=True)]
+
+
+def _byte_table(characters: set[str]) -> np.ndarray:
+    return np.array([value < 0x80 and chr(value) in characters for value in range(256)])
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from data_pipeline.readers.pieces import count_lines
 from data_pipeline.readers.reader import Part
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import save_manifest
+from data_pipeline.store.output import witness
 from data_pipeline.store.place import Place
 from data_pipeline.tokenization.fast import Disagreement
 from data_pipeline.tools.chunks import load_chunk
@@ -69,7 +70,7 @@ def _write(stack: ExitStack, job: Job, recipe: Recipe, work: Place, workers: Wor
     """Leaves it to `stack` to publish the dataset."""
     folder, dtype = _prepare(work / KEPT, job, recipe), recipe.tokenizer.spec.dtype
     if workers.cluster:
-        workers = replace(workers, cluster=replace(workers.cluster, shared=(str(folder), job.parts[0].file.location)))
+        workers = replace(workers, cluster=replace(workers.cluster, shared=(witness(work), job.source.path or "")))
     tasks = [Task(job.source, part, folder, allow_fast) for part in job.parts]
     with ExitStack() as attempt:
         attempt.callback(_forget_if_unused, folder)

@@ -1,7 +1,12 @@
 """The tokenizer that Megatron builds from its flags."""
 
 import json
+import logging
+import multiprocessing
+import os
+import sys
 from argparse import Namespace
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -19,6 +24,8 @@ from data_pipeline.tokenization.spec import (
     template_of,
 )
 from data_pipeline.tools.tokenizer_flags import SENTENCEPIECE_TYPES, VOCABULARY_TYPES
+
+log = logging.getLogger(__name__)
 
 _GPT2_END = "<|endoftext|>"
 _T5_SENTINELS = [f"<extra_id_{number}>" for number in range(100)]
@@ -44,17 +51,22 @@ def _hugging_face(flags: Namespace) -> MegatronTokenizer:
     name = _needed(flags, "tokenizer_model")
     location = Path(name).absolute() if Path(name).exists() else download(name, TOKENIZER_FILES, "--tokenizer-model")
     if flags.vocab_file or flags.merge_file:
-        raise UserError(
-            "HuggingFaceTokenizer takes its vocabulary from --tokenizer-model. Leave out --vocab-file and "
-            "--merge-file, or give the GPT-2 or a BERT --tokenizer-type."
-        )
+        log.warning("--vocab-file and --merge-file have no effect: the vocabulary is that of %s", name)
     settings = location / "tokenizer_config.json"
     if flags.trust_remote_code and settings.exists() and b'"auto_map"' in settings.read_bytes():
         raise UserError(f"--trust-remote-code: {name} comes with its own tokenizer code, which is never run here.")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(_describe_in_child, location, name, flags.tokenizer_special_tokens).result()
+
+
+def _describe_in_child(location: Path, name: str, added: list[str]) -> MegatronTokenizer:
+    """transformers is loaded without torch, in half the time, and its memory is free again before the work starts."""
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+    os.environ.update(TRANSFORMERS_VERBOSITY="error", TOKENIZERS_PARALLELISM="false")
     tokenizer = load_transformers_tokenizer(location, name)
-    tokenizer.add_special_tokens({"additional_special_tokens": flags.tokenizer_special_tokens})
+    tokenizer.add_special_tokens({"additional_special_tokens": added})
     spec = describe_loaded(tokenizer, location, name, None, not tokenizer.split_special_tokens)
-    if spec.folder and flags.tokenizer_special_tokens:
+    if spec.folder and added:
         raise UserError(f"--tokenizer-special-tokens: {name} is a Python class; save it with those tokens added.")
     before, after = template_of(tokenizer)
     return MegatronTokenizer(spec, tuple(before), tuple(after))

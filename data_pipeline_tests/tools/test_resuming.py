@@ -1,0 +1,134 @@
+import gzip
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from data_pipeline.errors import UserError
+from data_pipeline.tokenization import fast
+from data_pipeline.tools import encoding
+from data_pipeline.tools.output import workspace
+from data_pipeline_tests import tiny
+from data_pipeline_tests.project import BIN
+from data_pipeline_tests.tools.oracle import NULL, expected, numbered, pair, preprocess, write
+
+pytestmark = pytest.mark.usefixtures("small_parts")
+
+
+@pytest.fixture
+def run(monkeypatch):
+    """Runs on `raw`, interrupted after so many chunks. Returns how many documents it encoded."""
+    save = encoding.save_chunk
+
+    def run(*flags, chunks=None):
+        saved = []
+
+        def counting(place, chunk):
+            if len(saved) == chunks:
+                raise KeyboardInterrupt
+            save(place, chunk)
+            saved.append(len(chunk.counts))
+
+        monkeypatch.setattr(encoding, "save_chunk", counting)
+        try:
+            preprocess(*NULL, *flags, input="raw")
+        except KeyboardInterrupt:
+            assert os.listdir("out") == [".x_text_document.work"]
+        return sum(saved)
+
+    write("raw/a.jsonl", numbered(100))
+    write("b", numbered(100, 100))
+    Path("raw/b.jsonl.gz").write_bytes(gzip.compress(Path("b").read_bytes()))
+    return run
+
+
+@pytest.mark.parametrize("chunks", [1, 9, 20])
+def test_no_document_is_encoded_twice(run, chunks):
+    done = run(chunks=chunks)
+    assert 0 < done < 200
+    assert run() == 200 - done
+    assert pair() == expected(numbered(200))
+    assert len(os.listdir("out")) == 2
+
+
+def test_other_flags_reuse_nothing(run):
+    run(chunks=20)
+    assert run("--append-eod") == 200
+    assert pair() == expected(numbered(200), eod=999)
+
+
+def test_only_an_edited_file_is_encoded_again(run):
+    done, before = run(chunks=20), os.stat("raw/a.jsonl")
+    write("raw/a.jsonl", edited := ["9 9 9", *numbered(99, 1)])
+    os.utime("raw/a.jsonl", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert run() == 300 - done
+    assert pair() == expected(edited + numbered(100, 100))
+
+
+def test_damaged_chunks_are_made_again(run):
+    run(chunks=20)
+    for number, file in enumerate(sorted(Path("out").glob(".*/kept/*/*-[13]"))):
+        file.write_bytes(file.read_bytes()[:-1] + b"\x07" if number % 2 else b"")
+    run()
+    assert pair() == expected(numbered(200))
+
+
+def test_a_file_that_grows_meanwhile_is_refused(monkeypatch):
+    write("in.jsonl", numbered(5))
+    monkeypatch.setattr(encoding, "save_chunk", lambda *_: write("in.jsonl", numbered(6)))
+    with pytest.raises(UserError, match="changed while it was being read"):
+        preprocess(*NULL)
+
+
+def test_one_run_at_a_time():
+    write("in.jsonl", numbered(5))
+    with workspace("out/x_text_document"), pytest.raises(UserError, match="Another run"):
+        preprocess(*NULL)
+
+
+def test_a_disagreement_discards_all_of_gigatokens_ids(gpt2_flags, monkeypatch, capsys):
+    write("in.jsonl", texts := tiny.texts(30))
+    encode, calls = fast.Fast.encode, iter(range(3))
+
+    def wrong_and_noticed_late(self, utf8):
+        if next(calls, None) is None:
+            raise fast.Disagreement("they differ")
+        ids = encode(self, utf8)
+        return fast.Ragged(ids.values + 1, ids.offsets)
+
+    monkeypatch.setattr(fast.Fast, "encode", wrong_and_noticed_late)
+    preprocess(*gpt2_flags)
+    tokenizer = tiny.byte_level()
+    assert pair() == expected(texts, lambda text: tokenizer.encode(text).ids)
+    assert "starting again without gigatoken" in capsys.readouterr().err
+
+
+def command(*flags):
+    return [BIN / "data-pipeline", "preprocess", "--input", "in.jsonl", "--output-prefix", "out/x", *NULL, *flags]
+
+
+def write_several_parts():
+    documents = [(" " * 12).join(numbered(200, start)) for start in range(50)] * 45
+    write("in.jsonl", documents)
+    return documents
+
+
+def test_a_killed_pool_is_resumed():
+    documents = write_several_parts()
+    with subprocess.Popen(command("--workers", "2")) as process:
+        while process.poll() is None and not list(Path("out").glob(".*/kept/*/*-0")):
+            time.sleep(0.005)
+        process.kill()
+    assert os.listdir("out") == [".x_text_document.work"]
+    printed = subprocess.run(command("--workers", "2"), check=True, capture_output=True, text=True)
+    assert "Resuming" in printed.stderr
+    assert pair() == expected(documents)
+
+
+def test_ray_gives_the_same_bytes(ray_cluster):
+    documents = write_several_parts()
+    flags = "--ray-address", ray_cluster.address, "--cpus-per-ray-worker", "1", "--partitions", "2"
+    subprocess.run(command(*flags), check=True, env=os.environ | ray_cluster.env, timeout=200)
+    assert pair() == expected(documents[::2] + documents[1::2])

@@ -96,8 +96,9 @@ def download(name: str, patterns: list[str], setting: str, revision: str | None 
 
     if not bar:
         utils.disable_progress_bars()
+    unwanted = None if any("/" in pattern for pattern in patterns) else UNWANTED_FILES
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=UNWANTED_FILES))
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=unwanted))
     except errors.GatedRepoError:
         cause = f"it is gated. Accept its terms at https://huggingface.co/{name}, then set HF_TOKEN or `hf auth login`"
     except errors.RevisionNotFoundError:

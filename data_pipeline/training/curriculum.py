@@ -12,6 +12,7 @@ import numpy as np
 import xxhash
 from pydantic import NonNegativeFloat
 
+from data_pipeline.config.blend import capped
 from data_pipeline.config.section import Count, Section
 from data_pipeline.errors import UserError
 from data_pipeline.formats.ragged import offsets_of
@@ -22,7 +23,6 @@ from data_pipeline.training.dataset import GPTDataset
 from data_pipeline.training.loops import blend_order, counted, shuffle
 from data_pipeline.training.members import VERSION, Member, Part, laid_out, numbered
 from data_pipeline.training.options import Options
-from data_pipeline.training.shares import capped
 
 Column = Callable[[str, str], np.ndarray]
 """From a source and the name of a column to a number for each of its sequences."""

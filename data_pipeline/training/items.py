@@ -1,5 +1,6 @@
 """From windows of tokens to what a model takes, for a whole batch at once."""
 
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -43,8 +44,13 @@ def items_of(windows: np.ndarray, options: Options, *, cu_seqlens: bool = False)
 
 def _positions(boundaries: list[int], length: int) -> np.ndarray:
     """Rows of `length`, counting from 0 at each boundary."""
-    counted = np.arange(length, dtype=np.int64)
+    counted = _counted(length)
     return np.concatenate([counted[: stop - start] for start, stop in pairwise(boundaries)]).reshape(-1, length)
+
+
+@cache
+def _counted(length: int) -> np.ndarray:
+    return np.arange(length, dtype=np.int64)
 
 
 def _blocked(boundaries: list[int], length: int) -> np.ndarray:

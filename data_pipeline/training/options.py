@@ -1,5 +1,6 @@
 """How samples are cut and what an item holds. The names are Megatron's, but for `eod`, `pad`, `seed` and `cache`."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -33,11 +34,11 @@ class Options(Section):
     cache: Path | None = None
     """A folder that keeps the indices."""
 
-    @property
+    @cached_property
     def extra(self) -> int:
         return int(self.add_extra_token_to_sequence)
 
-    @property
+    @cached_property
     def window(self) -> int:
         """The tokens read for one item."""
         return self.sequence_length + self.extra

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from data_pipeline.config.blend import SPLITS
+from data_pipeline.config.blend import SPLITS, capped, limit_of
 from data_pipeline.errors import DamagedFile, UserError
 from data_pipeline.formats.published import BLEND_MANIFEST, Blend, Dataset, Ingredient
 from data_pipeline.store.manifests import load_manifest
@@ -23,7 +23,6 @@ from data_pipeline.training.curriculum import Phase, build_curriculum
 from data_pipeline.training.dataset import GPTDataset
 from data_pipeline.training.members import Part
 from data_pipeline.training.options import Options, checked
-from data_pipeline.training.shares import capped, limit_of
 
 
 def open_gpt_datasets(

@@ -1,6 +1,6 @@
 """`preprocess`, `preprocess-nmt` and `merge`, with the flags of Megatron's scripts."""
 
-import re
+import os
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,9 +15,6 @@ from data_pipeline.tools.tokenizer_flags import add_tokenizer_flags
 
 if TYPE_CHECKING:
     from data_pipeline.tools.output import Written
-
-# The readers' messages name settings of the pipeline.
-_SETTING = re.compile(r"`(format|encoding|document_per|delimiter|quoting|header_line|exclude)(?:: (\w+))?`")
 
 
 def preprocess(arguments: Sequence[str]) -> None:
@@ -119,17 +116,20 @@ def _positive(text: str) -> int:
 def _workers(flags: Namespace) -> Workers:
     if flags.ray_address or flags.cpus_per_ray_worker:
         return Workers(cluster=Cluster(flags.ray_address, flags.cpus_per_ray_worker or 1))
+    if flags.workers:  # For an input that is not worth a pool, or cannot be divided.
+        os.environ["RAYON_NUM_THREADS"] = str(flags.workers)
     return Workers(flags.workers)
 
 
 @contextmanager
 def _reporting() -> Iterator[None]:
+    from data_pipeline.tools.inputs import in_flags
+
     try:
         with showing_progress():
             yield
     except UserError as error:
-        message = _SETTING.sub(lambda found: f"--read {found[1]}={found[2] or '...'}", str(error))
-        raise UserError(message.replace("`text_field`", "--json-keys").replace("`path`", "--input")) from error
+        raise UserError(in_flags(str(error))) from error
 
 
 def _say_written(datasets: list["Written"]) -> None:

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import loky
 import numpy as np
 import psutil
 
@@ -35,7 +36,7 @@ class Disagreement(Exception):
 
 def threads() -> int:
     """As many as gigatoken and `tokenizers` take. The workers of a pool are given one each."""
-    return int(os.environ.get("RAYON_NUM_THREADS") or 0) or os.cpu_count() or 1
+    return int(os.environ.get("RAYON_NUM_THREADS") or 0) or loky.cpu_count()
 
 
 def encode_with(tokenizer: Any, dtype: str, utf8: Ragged) -> Ragged:

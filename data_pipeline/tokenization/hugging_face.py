@@ -59,7 +59,7 @@ class HuggingFace:
     @cached_property
     def _decoder(self) -> tokenizers.Tokenizer:
         """Not the one that encodes, whose special words may be respelled."""
-        return tokenizers.Tokenizer.from_str(self._spec.definition)
+        return tokenizers.Tokenizer.from_str(self._spec.definition or "")
 
     def parsed_tokens(self) -> list[str]:
         return [token["content"] for token in self._added]

@@ -18,7 +18,6 @@ from data_pipeline.formats.ragged import Ragged
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.tokenization.encodings import MEGATRON_SPECIAL_TOKENS, PATTERNS, PUBLISHED, SCHEMES
 from data_pipeline.tokenization.fast import encode_with
-from data_pipeline.tokenization.reference import Cuts
 from data_pipeline.tokenization.spec import TokenizerSpec, cannot_load, check_eod, usual_end
 
 MEGATRON_VOCABULARY = 1 << 17
@@ -147,8 +146,8 @@ class Tiktoken:
     def parsed_tokens(self) -> list[str]:
         return list(self._parsed)
 
-    def cuts(self) -> Cuts | None:
-        return Cuts(set(), set()) if self._ranks.pattern in PATTERNS else None
+    def cuts(self) -> None:
+        """It is as quick on whole texts."""
 
     def load_gigatoken(self) -> Callable[[Ragged], Ragged] | None:
         if not (scheme := SCHEMES.get(self._ranks.pattern)):

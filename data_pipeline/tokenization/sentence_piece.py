@@ -6,9 +6,10 @@ from itertools import pairwise
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from sentencepiece import SentencePieceProcessor
 
-from data_pipeline.formats.ragged import Ragged
+from data_pipeline.formats.ragged import Ragged, offsets_of
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.tokenization.fast import threads
 from data_pipeline.tokenization.reference import Cuts
@@ -64,11 +65,12 @@ class SentencePiece:
         self._special = re.compile(f"({'|'.join(map(re.escape, self._parsed))})")
 
     def encode(self, texts: list[str]) -> Ragged:
-        ids = self._processor.encode(texts, num_threads=threads())
+        ids = self._processor.encode(texts, num_threads=threads(), return_type="numpy") if texts else []
         for row, text in enumerate(texts if self._parsed else ()):
             if len(parts := self._special.split(text)) > 1:
                 ids[row] = self._encode_parts(parts)
-        return Ragged.from_lists(ids, self._dtype)
+        values = np.concatenate([*ids, np.zeros(0, np.int32)]).astype(self._dtype)
+        return Ragged(values, offsets_of(np.fromiter(map(len, ids), np.int64, len(ids))))
 
     def _encode_parts(self, parts: list[str]) -> list[int]:
         """Text and special tokens in turn."""
@@ -91,12 +93,12 @@ class SentencePiece:
         return list(self._parsed)
 
     def cuts(self) -> Cuts | None:
-        from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+        from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
         model = ModelProto.FromString(self._model)
         # Unigram adds up rounded scores along the whole text, so how a tie falls depends on all that came before.
         if (
-            model.trainer_spec.model_type != TrainerSpec.BPE
+            model.trainer_spec.model_type != model.trainer_spec.BPE
             or model.trainer_spec.treat_whitespace_as_suffix
             or model.normalizer_spec.name not in _BUILT_IN_NORMALIZERS
             or any(piece.type == piece.UNUSED for piece in model.pieces)

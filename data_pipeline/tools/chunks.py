@@ -30,7 +30,7 @@ class Chunk:
 def save_chunk(place: Place, chunk: Chunk) -> None:
     header = _HEADER.pack(len(chunk.counts), len(chunk.sequences), chunk.lines)
     arrays = chunk.counts.astype(np.int32), chunk.sequences.lengths.astype(np.int32), chunk.sequences.values
-    sections, digest = [header, *(array.data for array in arrays)], xxhash.xxh3_64()
+    sections, digest = [memoryview(header), *(array.data for array in arrays)], xxhash.xxh3_64()
     for section in sections:
         digest.update(section)
     with place.writing() as staged, staged.open("wb") as stream:

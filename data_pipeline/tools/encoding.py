@@ -137,4 +137,4 @@ def _recipe(folder: Place) -> Recipe:
 @functools.lru_cache(maxsize=1)
 def _tools(folder: Place, allow_fast: bool) -> tuple[MegatronEncoder, Callable[[str], list[str]] | None]:
     recipe = _recipe(folder)
-    return MegatronEncoder(recipe.tokenizer, allow_fast=allow_fast), recipe.punkt and splitter_of(recipe.punkt)
+    return MegatronEncoder(recipe.tokenizer, allow_fast=allow_fast), splitter_of(recipe.punkt) if recipe.punkt else None

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-from typing import Any
 
 from msgspec.structs import replace
 from pydantic import ValidationError
@@ -20,16 +19,26 @@ READING_SETTINGS = ("format", "encoding", "document_per", "delimiter", "quoting"
 # Small parts keep memory low and every worker busy; they grow only so that there are not too many.
 PART_BYTES = 4 << 20
 MOST_PARTS = 20_000
+_SETTING = re.compile(rf"`({'|'.join(READING_SETTINGS)})(?:: ([\w-]+))?`")
 _OPENS_AN_OBJECT = re.compile(rb'\s*\{\s*"')
 
 
-def source_of(path: str, given: list[str], **defaults: Any) -> Reading:
+def in_flags(message: str) -> str:
+    """A message that names settings of the pipeline, with these commands' flags instead."""
+    for setting, flag in {"`text_field`": "--json-keys", "`path`": "--input", "execution.workers": "--workers"}.items():
+        message = message.replace(setting, flag)
+    return _SETTING.sub(lambda found: f"--read {found[1]}={found[2] or '...'}", message)
+
+
+def source_of(path: str, given: list[str], **defaults: str) -> Reading:
     """`given` has the `SETTING=VALUE` words of `--read`."""
     settings = dict(word.partition("=")[::2] for word in given)
     if unknown := [name for name in settings if name not in READING_SETTINGS]:
         raise UserError(f"--read: '{unknown[0]}' is none of {', '.join(READING_SETTINGS)}.")
     try:
-        return Reading(path=path if remote.is_url(path) else os.path.abspath(path), **defaults | settings)
+        return Reading.model_validate(
+            {"path": path if remote.is_url(path) else os.path.abspath(path)} | defaults | settings
+        )
     except ValidationError as error:
         first = error.errors()[0]
         raise UserError(f"--read {first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}") from None
@@ -41,7 +50,7 @@ def parts_of(source: Reading) -> list[Part]:
     unnamed = not source.format and not names.format_of(path) and os.path.isfile(path)
     listing = list_source(source.model_copy(update={"format": "jsonl"}) if unnamed else source)
     for name, why in listing.skipped.items():
-        log.warning("skipped %s: %s", name, why)
+        log.warning("skipped %s: %s", name, in_flags(why))
     files = [replace(file, format="jsonl") if _is_misnamed(source, file) else file for file in listing.files]
     # A power of two, so that adding a file seldom moves the parts of the others.
     size = max(PART_BYTES, 1 << (sum(file.size for file in files) // MOST_PARTS).bit_length())

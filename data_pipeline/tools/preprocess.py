@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -109,8 +110,9 @@ def _chunks(tasks: list[Task], workers: Workers, label: str) -> Generator[Place,
     shares = Counter(task.part.file.name for task in tasks)
     sizes = [task.part.file.size // shares[task.part.file.name] for task in tasks]
     rows = lines = 0
-    with track(label, sum(sizes), "bytes") as meter:
-        results = map_shards(encode_part, tasks, [size * COST_OF_A_BYTE for size in sizes], workers)
+    results = map_shards(encode_part, tasks, [size * COST_OF_A_BYTE for size in sizes], workers)
+    # Closing it stops the workers, which must happen before their folder is given up.
+    with track(label, sum(sizes), "bytes") as meter, closing(cast(Generator, results)):
         for task, size, done in zip(tasks, sizes, results, strict=True):
             if not task.part.start:
                 rows = lines = 0

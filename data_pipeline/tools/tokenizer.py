@@ -8,6 +8,7 @@ import sys
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -84,12 +85,13 @@ def _from_vocabulary(flags: Namespace) -> MegatronTokenizer:
     else:
         folder = download(VOCABULARY_TYPES[kind], TOKENIZER_FILES, f"{kind} without --vocab-file")
         files = [str(folder / name) for name in wanted.values()]
+    tokenizer: Any
     try:
         if is_gpt2:
-            tokenizer = ByteLevelBPETokenizer(*files)
+            tokenizer = ByteLevelBPETokenizer(files[0], files[1])
             tokenizer.add_special_tokens([_GPT2_END, *added])
         else:
-            tokenizer = BertWordPieceTokenizer(*files, lowercase=kind == "BertWordPieceLowerCase")
+            tokenizer = BertWordPieceTokenizer(files[0], lowercase=kind == "BertWordPieceLowerCase")
             tokenizer.add_special_tokens(_T5_SENTINELS if kind == "BertWordPieceCase" else added)
     except Exception as error:  # `tokenizers` raises plain Exception.
         raise cannot_load(" and ".join(files), error) from error

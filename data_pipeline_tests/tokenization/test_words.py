@@ -65,14 +65,12 @@ BUILDERS = {
 def spec_of(tmp_path_factory):
     @functools.cache
     def describe(kind, parse):
-        file, options = tmp_path_factory.mktemp("tokenizer") / "file", {}
+        file = tmp_path_factory.mktemp("tokenizer") / "file"
         if kind in BUILDERS:
             BUILDERS[kind]().save(str(file))
-        elif kind.startswith("sentencepiece"):
-            files.save_sentencepiece(file, kind.split()[1])
         else:
-            file, options = files.save_rank_list(file), {"pattern": kind}
-        return describe_any(file, name=kind, parse_special_tokens=parse, **options)
+            files.save_sentencepiece(file, kind.removeprefix("sentencepiece "))
+        return describe_any(file, name=kind, parse_special_tokens=parse)
 
     return describe
 
@@ -94,8 +92,6 @@ def rows(ids):
         ("sentencepiece llama", False),
         ("sentencepiece bpe", False),
         ("with_prefix_space", True),
-        ("v1", True),
-        ("cl100k", False),
     ],
 )
 def test_words_give_the_ids_of_whole_texts(spec_of, kind, parse):

@@ -11,6 +11,7 @@ from data_pipeline_tests import tiny
 @pytest.fixture(autouse=True)
 def in_its_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RAYON_NUM_THREADS", "2")  # So that what the commands set is undone.
 
 
 @pytest.fixture

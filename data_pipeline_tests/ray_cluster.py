@@ -1,70 +1,58 @@
 """A real Ray cluster of separate nodes on loopback, which only its own processes may join."""
 
 import os
-import signal
-import socket
-import subprocess
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 
 from data_pipeline.execution.cluster import private_environment
-from data_pipeline_tests.project import BIN
+
+# A dead node is noticed within seconds, not half a minute.
+QUICK = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "health_check_failure_threshold": 4}
 
 
 class RayCluster:
     """Its head has no cores. `env` is what a driver needs to join."""
 
     def __init__(self, folder):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        private = private_environment(folder)
-        self.folder, self.nodes, self.address = folder, [], f"127.0.0.1:{port}"
-        self.env = private | {"HOME": os.environ["HOME"], "RAY_ADDRESS": self.address}
-        self._head = [f"--port={port}", f"--temp-dir={folder}", "--head", "--include-dashboard=false", "--num-cpus=0"]
+        private = private_environment(Path(folder))
+        self.env, self.nodes = private | {"HOME": os.environ["HOME"]}, []
+        with mock.patch.dict(os.environ, private):
+            from ray.cluster_utils import Cluster  # Only now: Ray reads those settings when imported.
 
-    def start(self):
-        self._start(self._head, HOME=str(self.folder))
+            self.cluster = Cluster()
+            self.cluster.add_node(num_cpus=0, include_dashboard=False, temp_dir=folder, _system_config=QUICK)
+        self.address = self.env["RAY_ADDRESS"] = self.cluster.address
+        assert self.address.startswith("127.0.0.1:")
 
-    def add_node(self, *options, **env):
-        return self._start([f"--address={self.address}", "--num-cpus=1", *options], **env)
+    def add_node(self, gpus=0, **env):
+        with mock.patch.dict(os.environ, self.env | env):
+            self.nodes.append(self.cluster.add_node(num_cpus=1, num_gpus=gpus))
+        return self.nodes[-1]
 
     def kill(self, node):
         """As a power cut would: all its processes at once."""
         self.nodes.remove(node)
-        for process in [parent := psutil.Process(node.pid), *parent.children(recursive=True)]:
-            with suppress(ProcessLookupError):
-                os.kill(process.pid, signal.SIGKILL)
-        node.wait()
-
-    def _start(self, options, **env):
-        log = self.folder / f"{time.monotonic_ns()}.log"
-        command = [BIN / "ray", "start", "--block", "--node-ip-address=127.0.0.1", "--object-store-memory=80000000"]
-        # A dead node is noticed within two seconds, not twenty.
-        quick = {"RAY_health_check_period_ms": "500", "RAY_health_check_failure_threshold": "3"}
-        with log.open("w") as stream:
-            env = os.environ | self.env | quick | env | {"PYTHONUNBUFFERED": "1"}
-            self.nodes.append(node := subprocess.Popen([*command, *options], stdout=stream, stderr=stream, env=env))
-        while "Ray runtime started" not in log.read_text():
-            assert node.poll() is None, log.read_text()
-            time.sleep(0.1)
-        return node
+        raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+        for process in [raylet, *raylet.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.cluster.remove_node(node, allow_graceful=False)
 
 
 @pytest.fixture(scope="session")
 def ray_cluster():
     """With one node of one core. A test that adds nodes kills them."""
-    with tempfile.TemporaryDirectory(prefix="ray") as folder:  # Short, because sockets are made in it.
-        cluster = RayCluster(Path(folder))
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:  # Short, for its sockets.
+        started = RayCluster(folder)
         try:
-            cluster.start()
-            cluster.add_node()
-            yield cluster
+            started.add_node()
+            yield started
         finally:
-            for node in cluster.nodes[::-1]:
-                cluster.kill(node)
+            for node in started.nodes[::-1]:
+                started.kill(node)
+            started.cluster.shutdown()

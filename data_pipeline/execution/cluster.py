@@ -4,6 +4,7 @@ import atexit
 import glob
 import logging
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -131,9 +132,9 @@ def from_a_node() -> Iterator[None]:
     try:
         yield
     except exceptions.RayTaskError as error:
-        if isinstance(error.cause, ImportError) or "ModuleNotFoundError" in error.traceback_str:
-            missing = error.traceback_str.strip().rpartition("\n")[2]
-            raise UserError(f"A Ray node lacks a package ({missing}). Install data-pipeline on each.") from None
+        # In the text, because a task that cannot be unpickled fails with an exception of Ray's own.
+        if missing := re.search("No module named .*", str(error)):
+            raise UserError(f"A Ray node lacks a package ({missing[0]}). Install data-pipeline on each.") from None
         raise error.cause from error
     except (exceptions.WorkerCrashedError, exceptions.OutOfMemoryError, exceptions.NodeDiedError):
         raise UserError(

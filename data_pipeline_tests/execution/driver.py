@@ -1,4 +1,4 @@
-"""Drives a cluster from a process of its own, since Ray connects once for each process. Prints what it saw as JSON."""
+"""Drives a cluster from a process of its own, since Ray connects once for each process. Leaves `seen.json`."""
 
 import json
 import os
@@ -57,4 +57,4 @@ def main(scene, folder):
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(sys.argv[1], Path(sys.argv[2]))))
+    Path(sys.argv[2], "seen.json").write_text(json.dumps(main(sys.argv[1], Path(sys.argv[2]))))

@@ -23,7 +23,7 @@ from data_pipeline_tests.project import REPOSITORY
 @pytest.fixture
 def doomed(ray_cluster):
     """A second node, with two GPUs in name only."""
-    node = ray_cluster.add_node("--num-gpus=2", NODE="doomed")
+    node = ray_cluster.add_node(gpus=2, NODE="doomed")
     yield node
     if node in ray_cluster.nodes:
         ray_cluster.kill(node)
@@ -31,12 +31,13 @@ def doomed(ray_cluster):
 
 def drive(cluster, scene, folder):
     command = [sys.executable, "-m", "data_pipeline_tests.execution.driver", scene, folder]
-    return subprocess.Popen(command, env=os.environ | cluster.env, cwd=REPOSITORY, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(command, env=os.environ | cluster.env, cwd=REPOSITORY)
 
 
 def seen_by(driver):
     try:
-        return json.loads(driver.communicate(timeout=120)[0].splitlines()[-1])
+        assert driver.wait(timeout=120) == 0
+        return json.loads((driver.args[-1] / "seen.json").read_text())
     finally:
         driver.kill()
 

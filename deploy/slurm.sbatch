@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Starts Ray on the job's nodes, and runs the pipeline on it. Submit it from the folder of pipeline.yaml, with the
+# environment that has data-pipeline[ray] active and on storage that every node sees:
+#
+#   sbatch --nodes 4 --gpus-per-node 8 --time 24:00:00 slurm.sbatch [--source NAME] [KEY=VALUE]...
+#
+# A job that is cut short keeps its work, and the next one carries on.
+#SBATCH --job-name=data-pipeline
+#SBATCH --ntasks-per-node=1
+#SBATCH --exclusive
+#SBATCH --mem=0
+#SBATCH --no-kill
+set -euo pipefail
+
+# Whoever can join a Ray cluster can run code on it, so this one has a secret of its own.
+RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex())')
+export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
+port=$((20000 + SLURM_JOB_ID % 10000))
+export RAY_ADDRESS="$SLURMD_NODENAME:$port"
+
+# The head does no work. Without this file in its home, it would query the cloud's metadata service.
+home=$(mktemp -d)
+trap 'kill $(jobs -p) 2>/dev/null; wait; rm -rf "$home"' EXIT
+echo '{}' > "$home/ray_bootstrap_config.yaml"
+HOME=$home ray start --block --head --port "$port" --num-cpus 0 --num-gpus 0 --include-dashboard false &
+
+# One worker node on each machine, this one included. If one fails, the others go on.
+srun --no-kill --kill-on-bad-exit=0 --wait=0 --cpu-bind=none \
+    bash -c 'ray start --block --address "$RAY_ADDRESS" --num-cpus "$SLURM_CPUS_ON_NODE"' &
+
+# Scoring takes the nodes that are there when it starts, so all should be.
+timeout 600 python - <<'PYTHON'
+import os, time, ray
+
+ray.init(log_to_driver=False)
+while sum(node["Alive"] for node in ray.nodes()) <= int(os.environ["SLURM_JOB_NUM_NODES"]):
+    time.sleep(1)
+PYTHON
+
+data-pipeline run execution.engine=ray "$@"

@@ -6,10 +6,9 @@ and so do the vectors' bits, for any number of workers.
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from itertools import groupby
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import torch
@@ -30,7 +29,7 @@ _CLASSES_PER_DOUBLING = 4
 """Only texts of one class of length share a batch, so none is padded by more than a fifth."""
 
 
-class Embedder:
+class Embedder(ExitStack):
     """A loaded and checked encoder. Use it as a context manager.
 
     `folder` holds the model. `pooling` is auto, mean, cls or last; the other options are those of `Scorer`.
@@ -50,6 +49,7 @@ class Embedder:
         precision: str = "auto",
         workers: int | None = None,
     ) -> None:
+        super().__init__()
         devices = find_devices(device)
         pooling = stated_pooling(folder) if pooling == "auto" else pooling
         with quiet(), torch_threads(1):
@@ -57,6 +57,11 @@ class Embedder:
             # RoBERTa and its kin start their positions at 2.
             context = (context_length(model.config.to_dict()) or 514) - 2
             self._longest = min(context, stated_length(folder) or self._tokenizer.model_max_length)
+            # What transformers does around it is done on one core, and would keep a GPU waiting.
+            if backend := getattr(self._tokenizer, "backend_tokenizer", None):
+                backend.enable_truncation(self._longest)
+                backend.no_padding()
+            self._backend = backend
             probe = self._tokenized([PROBE_TEXT[:400], *PROBE_TEXT.split("\n\n")])
             try:
                 first, self.width = choose_encoder(model, probe, pooling, precision, devices[0])
@@ -68,6 +73,7 @@ class Embedder:
         self.precision, self.device = first.way.precision, device if ":" in device else devices[0].type
         self._name, self._budget = folder, batch_tokens(devices, model.config)
         self._crew = Crew(encoders, workers or usable_cores(), "embedding")
+        self.callback(self._crew.close)
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """A float32 row of unit length for each text, or of zeros if the encoder finds no token in it."""
@@ -79,15 +85,6 @@ class Embedder:
             raise UserError(f"The model {self._name} gave a vector that is not finite, in {self.precision}.")
         return vectors
 
-    def close(self) -> None:
-        self._crew.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def _batches(self, texts: Sequence[str]) -> Iterator[list[Text]]:
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
             tokenized = self._tokenized(texts[first : first + _TEXTS_AT_ONCE], first)
@@ -97,8 +94,10 @@ class Embedder:
 
     def _tokenized(self, texts: Sequence[str], first: int = 0) -> list[Text]:
         """Those that have any token of their own."""
-        only_ids = {"return_attention_mask": False, "return_token_type_ids": False}
-        ids = self._tokenizer(list(texts), truncation=True, max_length=self._longest, **only_ids)["input_ids"]
+        if self._backend:
+            ids = [encoded.ids for encoded in self._backend.encode_batch_fast(texts)]
+        else:
+            ids = self._tokenizer(list(texts), truncation=True, max_length=self._longest)["input_ids"]
         special = self._tokenizer.num_special_tokens_to_add()
         return [Text(row, np.array(own)) for row, own in enumerate(ids, first) if len(own) > special]
 

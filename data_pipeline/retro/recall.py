@@ -16,8 +16,6 @@ AT = 10
 DEPTH = 64
 """Exact results that are kept, so that any of several equally near chunks can count as found."""
 TIE = 1e-5
-LEAST_GAIN = 0.002
-"""Where twice the lists gain less recall than this, the rest is lost in the codes, and no search will find it."""
 _VECTORS_AT_ONCE = 4096
 
 
@@ -67,11 +65,13 @@ def measure(index: Index, keys: np.ndarray, truth: Truth) -> tuple[float, int]:
 
 
 def choose_nprobe(index: Index, keys: np.ndarray, truth: Truth, target: float) -> int:
-    """The fewest lists, in steps of a factor of 1.41, that reach `target` or all that the index can give."""
+    """The fewest lists, in steps of a factor of 1.41, that reach `target` or nearly all that the index can give."""
+    # Where twice the lists gain less than this, the rest is lost in the codes, and no search will find it.
+    least_gain = (1 - target) / 5
     lists, recalls = list_count(index) or 1, []
     for step in range(64):
         set_nprobe(index, nprobe := min(lists, round(8 * 2 ** (step / 2))))
         recalls.append(measure(index, keys, truth)[0])
-        if recalls[-1] >= target or nprobe == lists or (step >= 2 and recalls[-1] - recalls[-3] < LEAST_GAIN):
+        if recalls[-1] >= target or nprobe == lists or (step >= 2 and recalls[-1] - recalls[-3] < least_gain):
             break
     return nprobe

@@ -139,16 +139,10 @@ def test_worker_processes_build_the_same_index(retro, monkeypatch):
     assert build_index(retro.settings(*IVF, "execution.workers=2")) == alone
 
 
-def test_ray_gives_the_same_neighbours(retro, ray_cluster, monkeypatch):
+def test_ray_finds_the_right_neighbours(retro, ray_cluster):
     retro.write("a.jsonl", TEXTS)
-    run(retro, *IVF)
-    expected = results(retro)
-    for folder in ("_retro", "web/work/vectors"):
-        shutil.rmtree(retro.out / folder)
-    for name, value in ray_cluster.env.items():
-        monkeypatch.setenv(name, value)
-    run(retro, *IVF, "execution.engine=ray")
-    assert results(retro) == expected
+    retro.command("run", *IVF, "execution.engine=ray", env=ray_cluster.env)
+    check_against_brute_force(retro, {"web": 24})
 
 
 def test_damage_is_noticed_and_mended(retro):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import faiss
 import numpy as np
 import pyarrow as pa
 
@@ -56,6 +57,13 @@ class Part:
         return self.place.with_suffix(".parquet")
 
 
+def widened(stored: np.ndarray) -> np.ndarray:
+    """In float32, and of unit length again, without which L2 and the cosine would rank close chunks differently."""
+    vectors = stored.astype(np.float32)
+    faiss.normalize_L2(vectors)
+    return vectors
+
+
 def sample_block(share: float, block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For a random share of the chunks: the number drawn, by which they can be shuffled, the key and the vector."""
     ids, keys, vectors = block.read()
@@ -70,7 +78,7 @@ def fill_part(part: Part) -> None:
     def seen() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for block in part.blocks:
             ids, keys, stored = block.read()
-            exact.add(ids, keys, vectors := stored.astype(np.float32))
+            exact.add(ids, keys, vectors := widened(stored))
             yield ids, vectors
 
     with part.place.writing(durable=True) as staged, tempfile.TemporaryDirectory(dir=staged.parent) as scratch:

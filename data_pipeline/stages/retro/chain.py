@@ -8,6 +8,7 @@ from data_pipeline.errors import DamagedFile, UserError
 from data_pipeline.retro.published import RETRO, ChunkIndex, Neighbors
 from data_pipeline.stages.blend import Waiting
 from data_pipeline.stages.retro.names import Chunks, Wanted
+from data_pipeline.stages.retro.opening import require_faiss
 from data_pipeline.stages.retro.status import (
     chunks_by_source,
     current_index,
@@ -15,7 +16,6 @@ from data_pipeline.stages.retro.status import (
     low_recall,
     wanted_retro,
 )
-from data_pipeline.stages.retro.tools import require_faiss
 from data_pipeline.store.output import claim
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import is_intact

@@ -25,8 +25,8 @@ from data_pipeline.retro.chunks import Reader, chunk_counts, cut
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.chain import _stage
 from data_pipeline.stages.retro.names import Chunks, Embedding, chunks_folder, vectors_folder
+from data_pipeline.stages.retro.opening import open_embedder, require_faiss
 from data_pipeline.stages.retro.status import current_chunks
-from data_pipeline.stages.retro.tools import open_embedder, require_faiss
 from data_pipeline.stages.status import why_stale
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import save_manifest
@@ -74,12 +74,12 @@ def embed_chunks(build: Build) -> Chunks | None:
     hashes, counts = _hashes(build, dataset, index), chunk_counts(index.lengths, embedding.retro.chunk_length)
     columns, blocks, width = {"key": Ragged.from_arrow(hashes, np.uint64).values[::2].copy()}, [], 0
     if split == "train":
-        missing = np.flatnonzero(_find(folder, hashes)["block"].is_null())
+        missing = np.flatnonzero(_find(folder, hashes)[1]["block"].is_null())
         _embed(build, embedding, dataset, folder, _blocks(missing, hashes, counts), hashes, counts)
-        found = _find(folder, hashes)
+        names, found = _find(folder, hashes)
         used = found["block"].combine_chunks().dictionary_encode()
         columns |= {"block": used.indices, "row": found["row"]}
-        blocks, width = used.dictionary.to_pylist(), found["width"][0].as_py()
+        blocks, width = [names[number] for number in used.dictionary.to_pylist()], found["width"][0].as_py()
     name = embedding.chunks_name(dataset.prefix, split)
     chunks = Chunks(name, build.name, folder.name, dataset.tokenizer, dataset.kept, int(counts.sum()), width, blocks)
     write_table(chunks.catalogue(build.root), pa.table(columns))
@@ -94,15 +94,15 @@ def _hashes(build: Build, dataset: Dataset, index: Index) -> pa.Array:
     return pa.Array.from_buffers(HASH, dataset.kept, [None, pa.py_buffer(digests)])
 
 
-def _find(folder: Place, hashes: pa.Array) -> pa.Table:
-    """Where each document's vectors are; null if nowhere."""
+def _find(folder: Place, hashes: pa.Array) -> tuple[list[str], pa.Table]:
+    """The stored blocks, and where among them each document's vectors are; null if nowhere."""
     names = [name for name in folder.names() if name.endswith(".parquet")]
-    schema = pa.schema({"hash": HASH, "width": pa.int32(), "block": pa.large_string(), "row": pa.int32()})
+    schema = pa.schema({"hash": HASH, "width": pa.int32(), "block": pa.int32(), "row": pa.int32()})
     tables = [schema.empty_table()]
-    for name, table in zip(names, read_tables((folder / name for name in names), ["hash", "width"]), strict=True):
-        tables.append(pa.table([*table.columns, pa.repeat(name, len(table)), np.arange(len(table))], schema=schema))
+    for number, table in enumerate(read_tables((folder / name for name in names), ["hash", "width"])):
+        tables.append(pa.table([*table.columns, np.full(len(table), number), np.arange(len(table))], schema=schema))
     stored = pa.concat_tables(tables)
-    return stored.drop_columns("hash").take(pc.index_in(hashes, value_set=stored["hash"].combine_chunks()))
+    return names, stored.drop_columns("hash").take(pc.index_in(hashes, value_set=stored["hash"].combine_chunks()))
 
 
 def _blocks(missing: np.ndarray, hashes: pa.Array, counts: np.ndarray) -> list[np.ndarray]:

@@ -23,7 +23,7 @@ from data_pipeline.stages.build import workers_for
 from data_pipeline.stages.retro import blocks
 from data_pipeline.stages.retro.blocks import Block, Part
 from data_pipeline.stages.retro.names import Chunks, Wanted
-from data_pipeline.stages.retro.tools import open_stored_index
+from data_pipeline.stages.retro.opening import open_stored_index
 from data_pipeline.store.fingerprint import checksum, fingerprint
 from data_pipeline.store.manifests import encode_manifest, load_manifest, save_manifest
 from data_pipeline.store.place import Place
@@ -49,7 +49,8 @@ def make_index(settings: Pipeline, root: Place, wanted: Wanted, chunks: dict[str
     folder = root / wanted.folder
     with faiss_index.faiss_threads(settings.execution.workers):
         filled = load_manifest(folder / "filled.json", _Filled)
-        if not (filled and (folder / "exact.parquet").size() and is_sound(folder / INDEX_FILE, filled.file)):
+        measurable = (folder / "queries.parquet").size() and (folder / "exact.parquet").size()
+        if not (filled and measurable and is_sound(folder / INDEX_FILE, filled.file)):
             filled = _fill(root, wanted, chunks, workers_for(settings, root))
             save_manifest(folder / "filled.json", filled, durable=True)
         (folder / "parts").remove()
@@ -123,7 +124,7 @@ def _sample(stored: list[Block], share: float, workers: Workers) -> tuple[np.nda
     if not len(drawn):
         raise UserError("retro.model: its tokenizer finds no token in the training split, so nothing can be indexed.")
     order = np.argsort(drawn, kind="stable")
-    return keys[order], vectors[order].astype(np.float32)
+    return keys[order], blocks.widened(vectors[order])
 
 
 def _merge(place: Place, trained: Place, parts: list[Part]) -> StoredFile:

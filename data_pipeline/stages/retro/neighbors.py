@@ -21,8 +21,8 @@ from data_pipeline.retro.samples import open_samples
 from data_pipeline.stages.build import workers_for
 from data_pipeline.stages.retro.index import indexed_keys
 from data_pipeline.stages.retro.names import Chunks, Wanted
+from data_pipeline.stages.retro.opening import open_embedder, open_stored_index
 from data_pipeline.stages.retro.status import absent_blocks
-from data_pipeline.stages.retro.tools import open_embedder, open_stored_index
 from data_pipeline.store.manifests import encode_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_arrays, read_tables, write_tables

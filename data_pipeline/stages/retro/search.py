@@ -10,12 +10,15 @@ from data_pipeline.retro.chunks import MISSING, Database, Reader
 from data_pipeline.retro.published import INDEX_MANIFEST, ChunkIndex
 from data_pipeline.stages.build import look_at
 from data_pipeline.stages.retro.names import Embedding
-from data_pipeline.stages.retro.tools import open_embedder, open_stored_index, require_faiss
+from data_pipeline.stages.retro.opening import open_embedder, open_stored_index, require_faiss
 from data_pipeline.stages.trace import trace_document
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.output import open_output
 
 log = logging.getLogger(__name__)
+
+WIDER = 8
+"""`nprobe` was chosen for whole chunks. A few words lie further from any list, and one query can afford more."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def search(settings: Pipeline, text: str, count: int) -> list[Hit]:
         query = embedder.embed([text.encode(errors="replace").decode()])
     if not query.any():
         raise UserError("The encoder finds no token in this text. Give some words to search for.")
-    searched = open_stored_index(root, index.path, index.file, index.nprobe)
+    searched = open_stored_index(root, index.path, index.file, index.nprobe and index.nprobe * WIDER)
     (distances,), (ids,) = searched.search(query, min(count, index.chunks))
     database, reader, hits = Database(root, index.shelves), Reader(root / datasets[0].tokenizer), []
     ids = ids[ids != MISSING]

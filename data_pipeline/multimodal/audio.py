@@ -30,7 +30,7 @@ def check_audio(content: bytes, max_seconds: float) -> Media:
                     raise Dropped("oversized_media", f"is longer than {max_seconds:g} seconds")
                 if not np.isfinite(block).all():
                     raise Dropped("corrupt_media", "holds values that are not numbers")
-            if not frames or _is_cut_short(file, frames):
+            if not frames or _is_cut_short(file, content, frames):
                 raise Dropped("corrupt_media", "is cut short" if frames else "holds no sound")
             return Media(content, _ENDINGS[file.format], samples=-(-frames * SAMPLE_RATE // file.samplerate))
     except soundfile.LibsndfileError as error:
@@ -45,9 +45,13 @@ def decode_audio(content: bytes, samples: int) -> np.ndarray:
     return np.pad(mono, (0, samples - len(mono)))
 
 
-def _is_cut_short(file: "soundfile.SoundFile", frames: int) -> bool:
-    """libsndfile reads what there is, and only notes the rest in its log."""
+def _is_cut_short(file: "soundfile.SoundFile", content: bytes, frames: int) -> bool:
+    """libsndfile reads what there is, without complaint."""
     if stated := re.search(r"^data : (\d+) \(should be", file.extra_info, re.MULTILINE):
         return int(stated[1]) < _UNKNOWN_LENGTH
-    # The length of an MP3 may be a guess.
-    return (file.format != "MP3" and frames < file.frames) or "lacks an end-of-stream" in file.extra_info
+    if file.format == "OGG":  # A page's 27th byte counts the bytes after it, which add up to the length of its data.
+        page = content[content.rfind(b"OggS\0") :]
+        return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
+    if file.format == "MP3":  # Without such a header, its length is a guess.
+        return frames < 0.99 * file.frames and bool(re.search(rb"(Xing|Info)\0\0\0", content))
+    return frames < file.frames

@@ -71,7 +71,7 @@ class Encoder:
     def encode(self, sample: Sample, parts: dict[str, bytes]) -> Encoded:
         layout, tiles, features, lengths = self.lay_out(sample), [], [], []
         for part, grid in zip(sample.images, layout.grids, strict=True):
-            from data_pipeline.multimodal.images import cut_tiles
+            from data_pipeline.multimodal.tiles import cut_tiles
 
             tiles.append(cut_tiles(parts[part], grid, self.spec.vision.tiling))
         for part, samples in zip(sample.audios, sample.audio_samples, strict=True):

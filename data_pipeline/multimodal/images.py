@@ -7,7 +7,6 @@ import numpy as np
 
 from data_pipeline.multimodal.media import needing_the_extra
 from data_pipeline.multimodal.samples import Dropped, Media
-from data_pipeline.multimodal.tiling import Grid, Tiling
 
 with needing_the_extra():
     from PIL import ExifTags, Image, UnidentifiedImageError
@@ -49,27 +48,15 @@ def check_image(content: bytes, max_pixels: int) -> Media:
     return Media(content, _ENDINGS.get(image.format or "", "jpg"), size)
 
 
-def decode_image(content: bytes, size: tuple[int, int], resample: int = Image.Resampling.BICUBIC) -> Image.Image:
-    """Upright, in RGB on white, and stretched to `size`."""
+def decode_image(content: bytes, wanted: tuple[int, int]) -> Image.Image:
+    """Upright, in RGB on white. A JPEG is decoded at a half, a quarter or an eighth if that covers `wanted`."""
     image = _open(content)
     orientation = _orientation(image)
-    size = _turned(size, orientation)
-    # A JPEG is scaled down by 2, 4 or 8 as it is decoded, as far as leaves it no smaller than `size`.
-    drafted = image.draft(None, size)
-    image = _rgb(image).resize(size, resample, box=drafted[1] if drafted else None)
+    drafted = image.draft(None, wanted := _turned(wanted, orientation))
+    image = _rgb(image)
+    if drafted and drafted[1][2:] != image.size:  # Its last row or column is only a part of a pixel.
+        image = image.resize(wanted, Image.Resampling.BICUBIC, box=drafted[1])
     return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
-
-
-def cut_tiles(content: bytes, grid: Grid, tiling: Tiling) -> np.ndarray:
-    """uint8 (tiles, side, side, 3): row by row, then the thumbnail."""
-    side, (columns, rows) = tiling.side, grid
-    canvas = decode_image(content, (columns * side, rows * side), tiling.resample)
-    tiles = np.empty((tiling.count(grid), side, side, 3), np.uint8)
-    cells = np.asarray(canvas).reshape(rows, side, columns, side, 3).swapaxes(1, 2)
-    tiles[: columns * rows].reshape(cells.shape)[:] = cells
-    if len(tiles) > columns * rows:
-        tiles[-1] = np.asarray(canvas.resize((side, side), tiling.resample))
-    return tiles
 
 
 def _open(content: bytes) -> Image.Image:

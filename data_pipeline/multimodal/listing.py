@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.errors import UserError
@@ -59,6 +59,7 @@ def list_media_source(source: MediaSource, *, output: str | None = None) -> Medi
             f"{source.path} has no metadata.jsonl, metadata.csv, conversation JSON or WebDataset tar "
             "to pair its media with text." + "".join(f"\n  {name}: {why}" for name, why in list(skipped.items())[:5])
         )
+    _refuse_two_metadata_files(source, files)
     folder = (source.media_path or _folder_of(source.path, found)).rstrip("/")
     if folder != source.path.rstrip("/") and any(file.format != "tar" for file in files):
         found = _find(source, folder, output)
@@ -67,9 +68,16 @@ def list_media_source(source: MediaSource, *, output: str | None = None) -> Medi
     media = {
         name: entry
         for name, entry in sorted(found.files.items())
-        if ending_of(name) in MEDIA_ENDINGS and not names.why_excluded(name, exclude)
+        if ending_of(name) in MEDIA_ENDINGS and not (names.why_excluded(name, exclude) or names.why_not_data(name, ()))
     }
     return MediaListing(files, folder, media, dict(sorted(skipped.items())))
+
+
+def _refuse_two_metadata_files(source: MediaSource, files: list[RawFile]) -> None:
+    """One is most likely the other's conversion, and every sample would be there twice."""
+    for first, second in pairwise(file.name for file in files if re.search(r"(^|/)metadata\.[^/]*$", file.name)):
+        if posixpath.dirname(first) == posixpath.dirname(second):
+            raise UserError(f"{source.path} has both {first} and {second}; remove or `exclude` one.")
 
 
 def _find(source: MediaSource, path: str, output: str | None) -> Found:

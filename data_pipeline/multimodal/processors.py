@@ -110,7 +110,7 @@ def _vision_of(processor: Any, model: MediaModel) -> Vision:
             raise UserError(f"{model.processor} has a `{setting}` of {own}; leave that setting out.")
     spellings = [(grid, text.replace(token * per_tile, token)) for grid, text in spelled.items()]
     mean, std = (images.image_mean, images.image_std) if images.do_normalize else ((0.0,) * 3, (1.0,) * 3)
-    return Vision(replace(tiling, resample=int(images.resample)), token, per_tile, spellings, tuple(mean), tuple(std))
+    return Vision(tiling, token, per_tile, spellings, tuple(mean), tuple(std))
 
 
 def _with_rows_and_columns(processor: Any, grid: Grid) -> str:

@@ -51,7 +51,7 @@ def read_offsets(shard: Place) -> np.ndarray:
 
 def read_sample(shard: Place, start: int, stop: int) -> tuple[str, Sample, dict[str, bytes]]:
     """The key, the sample and its other parts, in one read."""
-    content, parts, at = shard.fs.cat_file(shard.path, start, stop), {}, 0
+    content, parts, at = shard.fs.cat_file(shard.path, start=start, end=stop), {}, 0
     while at < stop - start:
         header = _header(shard, content[at : at + BLOCK])
         key, _, part = header.name.partition(".")

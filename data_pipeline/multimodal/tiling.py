@@ -10,8 +10,6 @@ from msgspec.structs import replace
 Grid = tuple[int, int]
 """Columns and rows."""
 
-BICUBIC = 3
-
 
 class Tiling(Struct, frozen=True):
     side: int = 448
@@ -21,8 +19,6 @@ class Tiling(Struct, frozen=True):
     rule: Literal["aspect", "area"] = "aspect"
     most_across: int = 64
     """Tiles in a row or a column."""
-    resample: int = BICUBIC
-    """One of Pillow's filters."""
 
     def grids(self) -> tuple[Grid, ...]:
         return _grids(self.most, self.most_across)

@@ -1,5 +1,6 @@
 """The assets of multimodal sources, with a partition for each."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -17,14 +18,16 @@ def multimodal_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsD
     per_source = partial(dg.asset, partitions_def=sources, group_name="multimodal")
     accounting = "Records read = kept + dropped, in current.json, the table of records and the shards alike."
 
-    @per_source()
-    def raw_media(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
+    @per_source(output_required=False)
+    def raw_media(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:
         """The annotation files' records, each paired by name with its images and audio."""
+        if not pipeline.is_multimodal(context):
+            return  # Dagster then skips the assets after this one.
         with pipeline.media_source(context) as build:
             plan = chain.pair(build)
             facts = {"files": len(plan.stamps), "media files": plan.media_files, "parts": len(plan.parts)}
             notices = {"notices": dg.MetadataValue.json(plan.notices)} if plan.notices else {}
-            return _result(plan.fingerprint, facts | notices | _work(build, "pairing"))
+            yield _result(plan.fingerprint, facts | notices | _work(build, "pairing"))
 
     @per_source(deps=[raw_media])
     def media_shards(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:

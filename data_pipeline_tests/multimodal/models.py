@@ -2,6 +2,7 @@
 
 import torch
 import transformers as hf
+from PIL import Image
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 SIDE = 32
@@ -25,7 +26,8 @@ def tokenizer(*special, eos, adds_bos=False):
 def save_idefics(folder):
     cells = [f"<row_{row}_col_{column}>" for row in range(1, 7) for column in range(1, 7)]
     words = tokenizer("<image>", "<fake_token_around_image>", "<global-img>", *cells, eos="<end_of_utterance>")
-    images = hf.Idefics3ImageProcessorPil(size={"longest_edge": 2 * SIDE}, max_image_size={"longest_edge": SIDE})
+    sizes = {"size": {"longest_edge": 2 * SIDE}, "max_image_size": {"longest_edge": SIDE}}
+    images = hf.Idefics3ImageProcessorPil(resample=Image.Resampling.BICUBIC, **sizes)
     template = "<s>{% for m in messages %}{{ m.role | capitalize }}: " + _PARTS + "<end_of_utterance>\n{% endfor %}"
     hf.Idefics3Processor(images, words, image_seq_len=4, chat_template=template).save_pretrained(folder)
     config = hf.Idefics3Config(text_config=_language(words), vision_config=_VISION, image_token_id=3, pad_token_id=1)

@@ -12,9 +12,11 @@ from data_pipeline.stages.multimodal.measuring import encoder_spec
 from data_pipeline.stages.multimodal.planning import make_plan
 from data_pipeline.stages.multimodal.publishing import write_dataset
 from data_pipeline.stages.multimodal.results import MediaDataset, Part, Plan, Receipt
-from data_pipeline.stages.multimodal.sharding import PartTask, shard_part, stored_file, summed
+from data_pipeline.stages.multimodal.sharding import PartTask, shard_part, summed
 from data_pipeline.stages.multimodal.source import MediaBuild
+from data_pipeline.store.fingerprint import checksum, fingerprint
 from data_pipeline.store.manifests import encode_manifest, load_manifest, save_manifest
+from data_pipeline.store.place import Place
 from data_pipeline.store.tables import is_intact
 
 log = logging.getLogger(__name__)
@@ -70,23 +72,23 @@ def publish(build: MediaBuild) -> MediaDataset:
     manifest = build.home / "datasets" / version / "dataset.json"
     dataset = load_manifest(manifest, MediaDataset)
     # An older version may have lain unchecked for long.
-    is_older = not current or current.fingerprint != version
-    if not dataset or not build.is_whole(dataset) or (is_older and build.faults(dataset)):
+    if dataset and (not current or current.fingerprint != version) and (faults := build.faults(dataset)):
+        manifest.remove()
+        raise DamagedFile(faults[0])
+    if not dataset or not build.is_whole(dataset):
         dataset = write_dataset(build, plan, _shard_missing(build, plan))
         if faults := build.accounting_faults(dataset):
             raise UserError(f"The dataset was not published: {faults[0]}")
-        save_manifest(build.root / dataset.folder / "dataset.json", dataset, durable=True)
+        save_manifest(manifest, dataset, durable=True)
     (build.home / "current.json").update(encode_manifest(dataset))
     return dataset
 
 
 def _plan(build: MediaBuild) -> Plan:
     last = build.last_read()
-    return (
-        last
-        if last and last.raw_state == build.raw_state
-        else save_manifest(build.home / "media.json", make_plan(build))
-    )
+    if last and (last.raw_state, last.skipped) == (build.raw_state, fingerprint(build.listing.skipped)):
+        return last
+    return save_manifest(build.home / "media.json", make_plan(build))
 
 
 def _total(build: MediaBuild, plan: Plan) -> Receipt:
@@ -115,12 +117,12 @@ def _shard_missing(build: MediaBuild, plan: Plan) -> Receipt:
                 meter.advance(part.size)
     _check_fields(build, plan, receipts)
     total = summed([receipts[part.key] for part in plan.parts])
-    if not total.shards:
-        commonest = max(total.dropped, key=total.dropped.__getitem__, default="")
+    if not total.with_media:
+        commonest = max(total.dropped, key=total.dropped.__getitem__, default="no_media")
         fix = f"\nSee sources.{build.name}.{_FIXES[commonest]}." if commonest in _FIXES else ""
-        problems = _listed(total, list(total.dropped))
         raise UserError(
-            f"None of the {counted(total.read, 'record')} in {build.source.path} can be used.{problems}{fix}"
+            f"None of the {counted(total.read, 'record')} in {build.source.path} gives a sample with an image or audio."
+            f"{_listed(total, list(total.dropped))}{fix}"
         )
     return save_manifest(build.total_of(plan), total)
 
@@ -158,8 +160,12 @@ def _discard_damaged(build: MediaBuild) -> None:
     for summary in (build.home / "media.json", build.work / "totals"):
         summary.remove()
     for file in build.work.files():
-        stem, _, ending = file.name.rpartition(".")
-        if (ending == "parquet" and not is_intact(file)) or (
-            ending == "tar" and stem not in stored_file(file).xxh3_128
-        ):
+        if not _is_sound(file):
             file.remove()
+
+
+def _is_sound(file: Place) -> bool:
+    if not file.name.endswith(".tar"):
+        return not file.name.endswith(".parquet") or is_intact(file)
+    with file.open() as stream:
+        return checksum(stream).startswith(file.name.removesuffix(".tar"))

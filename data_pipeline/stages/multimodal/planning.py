@@ -36,7 +36,8 @@ def make_plan(build: MediaBuild) -> Plan:
                 meter.advance(len(records))
     stamps = {file.name: file.stamp for file in listing.files}
     name = fingerprint([part.key for part in parts])
-    return Plan(build.raw_state, name, parts, stamps, len(listing.media), _notices(build, finder.unnamed))
+    notices = _notices(build, finder.unnamed)
+    return Plan(build.raw_state, name, parts, stamps, len(listing.media), fingerprint(listing.skipped), notices)
 
 
 def _runs(records: Iterable[Record]) -> Iterator[tuple[list[bytes], int]]:

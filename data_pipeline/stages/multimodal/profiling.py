@@ -55,11 +55,10 @@ def _example(build: MediaBuild, shards: list[Shard], position: int, tokens: int,
         position -= shard.samples
     place = build.work / "shards" / shard.name
     key, sample, parts = read_sample(place, *read_offsets(place)[position : position + 2].tolist())
-    sizes = dict(zip(sample.images, sample.image_sizes, strict=True))
     return Example(
         place=f"{sample.origin.file}, row {sample.origin.row}" if sample.origin else key,
         turns=[(turn.speaker, _start_of(turn.value)) for turn in sample.conversations[:TURNS_SHOWN]],
-        pictures=[_picture(parts[part], *size) for part, size in list(sizes.items())[:PICTURES_SHOWN]],
+        pictures=[_picture(parts[part]) for part in sample.images[:PICTURES_SHOWN]],
         seconds=[samples / SAMPLE_RATE for samples in sample.audio_samples],
         tokens=tokens,
         tiles=tiles,
@@ -70,11 +69,11 @@ def _start_of(text: str) -> str:
     return text if len(text) <= CHARACTERS_SHOWN else f"{text[:CHARACTERS_SHOWN]}…"
 
 
-def _picture(content: bytes, width: int, height: int) -> bytes:
+def _picture(content: bytes) -> bytes:
     from data_pipeline.multimodal.images import decode_image
 
-    scale, buffer = PICTURE_SIDE / max(width, height), io.BytesIO()
-    picture = decode_image(content, (max(1, round(width * scale)), max(1, round(height * scale))))
+    picture, buffer = decode_image(content, (PICTURE_SIDE, PICTURE_SIDE)), io.BytesIO()
+    picture.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
     picture.info.clear()
     picture.save(buffer, "JPEG", quality=80)
     return buffer.getvalue()

@@ -15,8 +15,8 @@ from data_pipeline.multimodal.lengths import LENGTHS, Fit
 from data_pipeline.stages.multimodal.measuring import encoder_spec, measure
 from data_pipeline.stages.multimodal.profiling import make_profile
 from data_pipeline.stages.multimodal.results import FATES, MediaDataset, Plan, Receipt, Shard
-from data_pipeline.stages.multimodal.sharding import stored_file
 from data_pipeline.stages.multimodal.source import MediaBuild
+from data_pipeline.stages.verify import stored_file
 from data_pipeline.store.manifests import encode_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_tables, write_tables
@@ -48,7 +48,7 @@ def write_dataset(build: MediaBuild, plan: Plan, total: Receipt) -> MediaDataset
     contents["profile.json"] = encode_manifest(make_profile(build, total, folder / "documents.parquet", lengths))
     for name, content in contents.items():
         (folder / name).write(content, durable=True)
-    stored |= {name: stored_file(folder / name) for name in (*tables, *contents)}
+    stored |= {name: written for name in (*tables, *contents) if (written := stored_file(folder / name))}
 
     splits: Counter[str] = Counter()
     for shard in total.shards:

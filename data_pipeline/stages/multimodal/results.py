@@ -44,6 +44,8 @@ class Plan(Struct, frozen=True):
     stamps: dict[str, str]
     """Of the annotation files and tars."""
     media_files: int
+    skipped: str
+    """The fingerprint of the files that are not read, which changes only the notices."""
     notices: list[str]
 
 
@@ -66,6 +68,8 @@ class Receipt(Struct, frozen=True):
     fingerprint: str
     """Of its fates, which name its shards."""
     read: int
+    with_media: int
+    """Of the kept records."""
     dropped: dict[str, int]
     problems: dict[str, list[str]]
     """The first few of each reason."""

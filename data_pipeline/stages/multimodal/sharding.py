@@ -81,6 +81,7 @@ def shard_part(task: PartTask) -> Receipt:
     receipt = Receipt(
         fingerprint=fingerprint(column_digests(table)),
         read=len(fates),
+        with_media=sum(bool(fate["media"]) for fate in fates if "key" in fate),
         dropped={reason: len(found) for reason, found in problems.items()},
         problems={reason: found[:PROBLEMS_KEPT] for reason, found in problems.items()},
         sample_types=sorted(types),
@@ -99,17 +100,12 @@ def summed(receipts: list[Receipt]) -> Receipt:
     return Receipt(
         fingerprint=fingerprint([receipt.fingerprint for receipt in receipts]),
         read=sum(receipt.read for receipt in receipts),
+        with_media=sum(receipt.with_media for receipt in receipts),
         dropped=dict(dropped),
         problems=problems,
         sample_types=sorted({name for receipt in receipts for name in receipt.sample_types}),
         shards=[shard for receipt in receipts for shard in receipt.shards],
     )
-
-
-def stored_file(place: Place) -> StoredFile:
-    with place.open() as stream:
-        digest = checksum(stream)
-        return StoredFile(stream.tell(), digest)
 
 
 def _sample(task: PartTask, record: Record, contents: list[bytes]) -> tuple[Sample, dict[str, bytes]]:

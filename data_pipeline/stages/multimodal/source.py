@@ -16,8 +16,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
-import msgspec
-
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
@@ -114,10 +112,7 @@ class MediaBuild:
         return self.work / "totals" / f"{plan.fingerprint}.json"
 
     def published(self) -> MediaDataset | None:
-        try:
-            return load_manifest(self.home / "current.json", MediaDataset)
-        except msgspec.ValidationError:  # A source of text had this name.
-            return None
+        return load_manifest(self.home / "current.json", MediaDataset)
 
     def is_whole(self, dataset: MediaDataset) -> bool:
         return is_whole(self.root, cast(Dataset, dataset))
@@ -159,7 +154,7 @@ class MediaBuild:
         """Reads every byte of a version: by default, of the published one."""
         if not (dataset := dataset or self.published()):
             return ["nothing is published yet"]
-        return self.accounting_faults(dataset) + check_bytes(self.root, cast(Dataset, dataset))
+        return self.accounting_faults(dataset) + check_bytes(self.root, dataset)
 
     def withdraw(self) -> None:
         """Marks the published dataset as damaged, so that the next run checks its shards and rebuilds it."""

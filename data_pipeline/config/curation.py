@@ -1,7 +1,6 @@
 """The steps that rule documents out before they are scored."""
 
 import graphlib
-import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -21,8 +20,8 @@ Names = Annotated[tuple[str, ...], OneOrMore]
 class Language(Section):
     keep: Annotated[Names, Field(min_length=1)] | None = None
     """Codes such as `en`. Default: documents are labelled, and none is dropped."""
-    min_score: Share = 0.5
-    """With `keep`, drop a document whose language is less certain than this."""
+    min_score: Share | None = None
+    """Drop a document whose language is less certain than this. Default: 0.5 with `keep`, else 0."""
 
 
 class Preset(Section):
@@ -49,15 +48,6 @@ class GopherQuality(Preset):
     min_stop_words: Limit = 2
     languages: Names | None = ("en",)
     """Documents in other languages are spared the rules that were made for English. `null` spares none."""
-
-    @model_validator(mode="after")
-    def _is_ordered(self) -> Self:
-        # A source's override is checked again once merged.
-        for signal in ("words", "mean_word_length"):
-            low, high = (f"{side}_{signal}" for side in ("min", "max"))
-            if {low, high} <= self.model_fields_set and (getattr(self, low) or 0) > (getattr(self, high) or math.inf):
-                raise ValueError(f"{low} is above {high}")
-        return self
 
 
 class GopherRepetition(Preset):
@@ -108,8 +98,8 @@ class EvaluationSet(Reading):
 
 
 class Decontaminate(Section):
-    paths: Annotated[tuple[EvaluationSet, ...], OneOrMore, Field(min_length=1)]
-    """The evaluation sets."""
+    paths: Annotated[tuple[EvaluationSet, ...], OneOrMore] = ()
+    """The evaluation sets. Required, here or in the top-level section."""
     words: Annotated[int, Field(ge=3, le=100)] = 13
     """Drop a document that shares this many words in a row with one of their records."""
 
@@ -151,8 +141,19 @@ class Curation(Steps):
         """Whether the curation stage runs. Personal data is replaced while reading, but counted there."""
         return any(step for _, step in self)
 
+    def overridden(self, by: Self) -> Self:
+        """Either side alone may be incomplete, so what spans several keys is checked here."""
+        merged = super().overridden(by)
+        if merged.decontaminate and not merged.decontaminate.paths:
+            raise ValueError("curation.decontaminate.paths: give at least one evaluation set")
+        for signal in ("words", "mean_word_length") if merged.gopher_quality else ():
+            low, high = (getattr(merged.gopher_quality, f"{side}_{signal}") for side in ("min", "max"))
+            if None not in (low, high) and low > high:
+                raise ValueError(f"curation.gopher_quality: min_{signal} ({low:g}) is above max_{signal} ({high:g})")
+        return merged
+
     def anchored(self, absolute: Callable[[str], str]) -> Self:
-        if not self.decontaminate:
+        if not (self.decontaminate and self.decontaminate.paths):
             return self
 
         def anchor(given: EvaluationSet) -> EvaluationSet:

@@ -40,6 +40,8 @@ def wordings(record: dict[str, Any], text_field: str, fields: Sequence[str]) -> 
 
 
 def _field(value: Any, path: str) -> Any:
+    if isinstance(value, list):
+        return [_field(item, path) for item in value]
     if not isinstance(value, dict):
         return None
     outer, _, inner = path.partition(".")

@@ -14,20 +14,26 @@ from data_pipeline.config.curation import PersonalData
 EMAIL, IPV4, IPV6 = "email@example.com", "192.0.2.1", "2001:db8::1"
 COUNT = "addresses_replaced"
 
-# Latin, Greek and Cyrillic. Not every letter: Chinese puts no space between an address and the words around it.
-_LETTERS = "A-Za-zÀ-ÖØ-öø-ɏΆ-ԯḀ-ỿ"
-_DOMAIN = re.compile(rf"(?:@|%40)(?:[{_LETTERS}0-9-]{{1,63}}\.){{1,8}}(xn--[a-z0-9-]+|[{_LETTERS}]{{2,24}})")
+# Latin, Greek, Cyrillic and accents. Not every letter: Chinese puts no space between an address and its neighbours.
+_LETTERS = "A-Za-zÀ-ÖØ-öø-ɏ\u0300-\u036fΆ-ԯḀ-ỿ"
+_AT = "(?:@|\uff20|%40|&#0?64;|&#x40;)"
+_DOMAIN = re.compile(rf"{_AT}(?:[{_LETTERS}0-9-]{{1,63}}\.){{1,8}}(xn--[a-z0-9-]+|[{_LETTERS}]{{2,24}})")
 _MAILBOX = re.compile(rf"[{_LETTERS}0-9_][{_LETTERS}0-9_.%+-]*\Z")
 _LONGEST_MAILBOX = 64
 _FILE_ENDINGS = ("png", "jpg", "jpeg", "gif", "svg", "webp", "js", "css")  # As in logo@2x.png.
 _GROUP = "[0-9a-f]{1,4}"
 _IP_ADDRESS = re.compile(
-    r"(?=\d)(?<![a-z0-9])(?<!\d\.)(?<!version[ =:])(?<!version[=:][ \"])\d{1,3}(?:\.\d{1,3}){3}(?![a-z0-9]|\.\d)"
+    r"(?=\d)(?<!\d)(?<!\d\.)\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)"
     rf"|(?=\d)(?<![a-z0-9])[23][0-9a-f]{{3}}(?::{_GROUP}){{1,7}}(?:::(?:{_GROUP}(?::{_GROUP}){{0,5}})?)?(?![a-z0-9])",
     re.ASCII | re.IGNORECASE,
 )
+_VERSION = re.compile(r"""(?:version[ =:"']{0,3}|\bv)\Z""", re.IGNORECASE)
+_NUMBERED = "ver|release|kernel|firmware|section|chapter|clause|paragraph|article|table|figure"
+_NUMBERING = re.compile(rf"(?:(?:\b(?:{_NUMBERED})s?|§)[ .=]{{0,2}}|[a-z])\Z", re.ASCII | re.IGNORECASE)
+_THREE_PARTS = re.compile(r"(?<![\d.])\d\d?\.\d\d?\.\d\d?(?!\d|\.[\w*])", re.ASCII)
+_LONGEST_LABEL = 12
 # Arrow rules out most texts with this, at many times the speed of the patterns above.
-_SUSPECT = rf"(@|%40)[{_LETTERS}0-9-]+\.|\d\.\d+\.\d+\.\d|[23][[:xdigit:]]{{3}}:[[:xdigit:]]+:"
+_SUSPECT = rf"{_AT}[{_LETTERS}0-9-]+\.|\d\.\d+\.\d+\.\d|[23][[:xdigit:]]{{3}}:[[:xdigit:]]+:"
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 
 
@@ -80,10 +86,27 @@ def _emails(text: str) -> Iterator[tuple[int, int, str]]:
 
 
 def _ip_addresses(text: str) -> Iterator[tuple[int, int, str]]:
-    for match in _IP_ADDRESS.finditer(text):
+    matches = list(_IP_ADDRESS.finditer(text))
+    headings = set(_THREE_PARTS.findall(text) if matches else ())
+    for match in matches:
         try:
             address = ipaddress.ip_address(match[0])
         except ValueError:
             continue
-        if address.is_global and not address.is_multicast:
+        if address.is_global and not address.is_multicast and (address.version == 6 or not _is_number(match, headings)):
             yield match.start(), match.end(), IPV4 if address.version == 4 else IPV6
+
+
+def _is_number(match: re.Match[str], headings: set[str]) -> bool:
+    """Whether four parts plainly number a version or a section. `headings` are the text's numbers of three parts."""
+    text, (start, stop), parts = match.string, match.span(), match[0].split(".")
+    before, after = (max(0, start - _LONGEST_LABEL), start), text[stop : stop + 1]
+    if _VERSION.search(text, *before):
+        return True
+    # Weaker hints count only where every part is below 100, as in under 3% of the public addresses.
+    return max(map(len, parts)) <= 2 and bool(
+        _NUMBERING.search(text, *before)
+        or (after.isascii() and after.isalpha())
+        or parts[2:] == ["0", "0"]
+        or ".".join(parts[:3]) in headings
+    )

@@ -14,7 +14,7 @@ PRESETS = {"gopher_quality": Reason.GOPHER_QUALITY, "gopher_repetition": Reason.
 MADE_FOR_ENGLISH = ("mean_word_length", "alphabetic_words", "stop_words", "sentences", "prose_chars")
 """Limits on these would drop nearly all the documents of some languages."""
 CERTAIN = 0.5
-"""The score from which a document counts as being in another language than those limits are for."""
+"""The score from which a document counts as being in the language that was found."""
 
 
 class Rule(NamedTuple):
@@ -26,10 +26,12 @@ class Rule(NamedTuple):
 
 def rules(signals: pa.Table, curation: Curation) -> Iterator[Rule]:
     """In the order in which they apply."""
-    if curation.language and (keep := curation.language.keep):
-        codes, least = signals["language"], curation.language.min_score
-        for code in sorted(set(codes.unique().to_pylist()) - set(keep)):
+    if curation.language:
+        codes, keep, least = signals["language"], curation.language.keep, curation.language.min_score
+        for code in sorted(set(codes.unique().to_pylist()) - set(keep)) if keep else ():
             yield Rule(Reason.LANGUAGE, code, pc.equal(codes, code).to_numpy())
+        if least is None:
+            least = CERTAIN if keep else 0
         yield Rule(Reason.LANGUAGE, f"language_score below {least:g}", signals["language_score"].to_numpy() < least)
     for name, preset in presets_of(curation).items():
         judged = ~spared(signals, preset)

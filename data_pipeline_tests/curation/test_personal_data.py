@@ -27,6 +27,10 @@ def replaced(text, **kinds):
         ("https://a.org/?to=jo%40firm.com&x=1", f"https://a.org/?to={EMAIL}&x=1"),
         ("From 8.8.8.8:53, and 地址93.184.216.34.", f"From {IPV4}:53, and 地址{IPV4}."),
         ("[2606:4700:4700::1111]:80 ::ffff:8.8.4.4", f"[{IPV6}]:80 ::ffff:{IPV4}"),
+        ("jose\u0301@firm.com jo＠firm.jp jo&#64;firm.com", f"{EMAIL} {EMAIL} {EMAIL}"),
+        (r"DNS 195.54.122.199TCP: ip%3D93.184.216.34\n93.184.216.34", rf"DNS {IPV4}TCP: ip%3D{IPV4}\n{IPV4}"),
+        ("release 93.184.216.34, kernel: 5.9.10.11", f"release {IPV4}, kernel: {IPV4}"),
+        ("5.9.10.11 5.9.10.12 in 5.9.10.x or 5.9.10.*", f"{IPV4} {IPV4} in 5.9.10.x or 5.9.10.*"),
         ("IP:2A00:1450:4001:81b:0:0:0:200E: blocked", f"IP:{IPV6}: blocked"),
     ],
 )
@@ -39,6 +43,8 @@ def test_addresses_are_replaced(text, expected):
     [
         "10.0.0.1 127.0.0.1 192.168.1.1 255.255.255.0 0.0.0.0 224.0.0.1 fe80::1 ::1",
         "1.2.3.4.5 v1.2.3.4 300.1.1.1 Version=4.0.0.0 version 2.6.32.1",
+        'Section 6.7.2.1, § 3.2.1.4, kernel 2.4.37.5, 2.6.32.1rc, Release 3 (13.3.0.0), AssemblyVersion="2.0.107.1',
+        "6.4.7 关联方关系 6.4.7.1 关联方\n6.4.7.2 Parties",
         "2019:05:12 10:11:12 x[2000::2] std::vector",
         "@jo.doe medium.com/@jo.doe\n+@app.route logo@2x.png react@18.2.0 root@localhost",
     ],
@@ -56,7 +62,8 @@ def test_each_kind_has_a_switch():
 def test_an_ip_address_goes_if_it_is_public(address, in_full):
     text = f"({address.exploded if in_full else address})"
     if address.version == 4:
-        assert (replaced(text) != text) == (address.is_global and not address.is_multicast)
+        is_a_version = address.packed[2:] == bytes(2) and max(address.packed) < 100  # Such as 4.5.0.0.
+        assert (replaced(text) != text) == (address.is_global and not address.is_multicast and not is_a_version)
     elif address.is_global and address.packed[0] >> 5 == 1 and text[5:7] != "::":
         assert replaced(text) == f"({IPV6})"
 

@@ -202,6 +202,8 @@ def test_clean_keeps_the_signals_in_use(yielding):
         ({"web": {"language": {"keep": "english"}}}, "'english' is not one of the codes: af "),
         ({"web": {"c4": {"min_sentence": 3}}}, "did you mean 'min_sentences'"),
         ({"web": {"gopher_quality": {"min_words": 200, "max_words": 100}}}, "min_words .* above max_words"),
+        ({"web": {"gopher_quality": {"max_words": 0}}}, r"min_words \(50\) is above max_words \(0\)"),
+        ({"web": {"decontaminate": {"words": 8}}}, "decontaminate.paths: give at least one"),
         ({"web": {"decontaminate": {"paths": "nowhere"}}}, "evaluation set 'nowhere'.* does not exist"),
         ({"web": {"decontaminate": {"paths": ["/a/b/c.csv", "/d/b/c.csv"]}}}, "give one a `label`"),
         ({"web": {"decontaminate": {"paths": {"path": "raw/wiki", "fields": ["text", "txt"]}}}}, "no record .* 'txt'"),
@@ -244,6 +246,67 @@ def test_evaluation_sets_in_several_formats(unscored):
     (evals / "more/a.jsonl").write_text("{broken\n")
     with pytest.raises(UserError, match=r"evals/more/a\.jsonl, line 1: broken JSON"):
         unscored.build()
+
+
+def test_a_source_changes_the_words_and_keeps_the_evaluation_sets(unscored):
+    unscored.write("../../quiz.jsonl", [QUESTION])
+    unscored.write("a.jsonl", [ENGLISH, QUESTION[:50]])
+    unscored.configure(curation={"decontaminate": {"paths": "quiz.jsonl"}})
+    with_sources(unscored, "web", web={"decontaminate": {"words": 8}})
+    unscored.build()
+    assert column(unscored, "drop_reason") == [None, "contaminated"]
+
+
+@pytest.mark.parametrize(
+    ("record", "fields"),
+    [
+        ({"choices": [QUESTION], "answer": "A"}, ["choices", "answer"]),
+        ({"title": "Lights", "items": [{"question": QUESTION}]}, ["items.question"]),
+        ({"text": ["Quiz", QUESTION]}, []),
+        ({"start": QUESTION[:36], "text": QUESTION[36:]}, []),
+    ],
+)
+def test_any_shape_of_a_json_evaluation_record(unscored, record, fields):
+    unscored.write("../../quiz.jsonl", [record])
+    unscored.write("a.jsonl", [ENGLISH, QUESTION])
+    unscored.configure(curation={"decontaminate": {"paths": {"path": "quiz.jsonl", "fields": fields}}})
+    unscored.build()
+    assert column(unscored, "drop_reason") == [None, "contaminated"]
+
+
+def test_an_evaluation_file_without_the_fields_is_not_passed_over(unscored):
+    unscored.write("../../evals/a.jsonl", [{"question": ENGLISH}])
+    unscored.write("../../evals/b.jsonl", [{"prompt": QUESTION}])
+    unscored.write("a.jsonl", [FRENCH, QUESTION])
+    unscored.configure(curation={"decontaminate": {"paths": {"path": "evals", "fields": "question"}}})
+    with pytest.raises(UserError, match=r"b\.jsonl has no text in question"):
+        unscored.build()
+
+
+def test_replaced_addresses_hide_no_contamination(unscored):
+    item = "Send the signed form to jo@firm.com before noon on the first Monday of March"
+    unscored.write("../../quiz.jsonl", [item])
+    unscored.write("a.jsonl", [ENGLISH, item])
+    unscored.configure(curation={"decontaminate": {"paths": "quiz.jsonl"}})
+    for personal in ("false", "true"):
+        unscored.build(f"curation.personal_data={personal}")
+        assert column(unscored, "drop_reason") == [None, "contaminated"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({}, None),
+        ({"min_score": 0.5}, "language"),
+        ({"keep": "en"}, "language"),
+        ({"keep": "en", "min_score": 0}, None),
+    ],
+)
+def test_the_least_language_score(unscored, settings, reason):
+    unscored.write("a.jsonl", [ENGLISH, "\0"])
+    unscored.configure(curation={"language": settings})
+    unscored.build()
+    assert column(unscored, "drop_reason") == [None, reason]
 
 
 def test_no_output_holds_personal_data(unscored, caplog):

@@ -34,7 +34,7 @@ def curate(build: Build, files: Files, corpus: Corpus, name: str) -> Curated:
     curation, folders = build.curation, signal_folders(build)
     _check_languages(curation)
     if curation.decontaminate:
-        store_passages(folders["contamination"], curation.decontaminate, build.settings.output)
+        store_passages(folders["contamination"], curation.decontaminate, curation.personal_data, build.settings.output)
     priorities = [priority_source(build, other) for other in curation.priority_over(build.name)]
     if curated_name(corpus.fingerprint, curation_inputs(build)) != name:
         raise UserError(f"An evaluation set or a priority source of '{build.name}' changed during the run. Run again.")

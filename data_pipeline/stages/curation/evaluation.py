@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.config.curation import Decontaminate, EvaluationSet
+from data_pipeline.config.curation import Decontaminate, EvaluationSet, PersonalData
 from data_pipeline.curation.contamination import Passages, wordings
+from data_pipeline.curation.personal_data import without_addresses
 from data_pipeline.curation.shingles import shingles
 from data_pipeline.errors import UserError
 from data_pipeline.readers.listing import RawFile, is_unchanged, list_source
@@ -31,13 +32,13 @@ class _Record(NamedTuple):
     hashes: np.ndarray
 
 
-def store_passages(folder: Place, settings: Decontaminate, output: str) -> None:
+def store_passages(folder: Place, settings: Decontaminate, personal: PersonalData | None, output: str) -> None:
     if (folder / PASSAGES).size() and (folder / RECORDS).size():
         return
     records: list[_Record] = []
     for evaluation in sorted(settings.paths, key=lambda each: each.label):
         with naming(evaluation):
-            records += _read_set(evaluation, settings.words, output)
+            records += _read_set(evaluation, settings.words, personal, output)
     sets, places, hashes = zip(*records, strict=True)
     counts = np.array([len(each) for each in hashes])
     distinct, firsts = np.unique(np.concatenate(hashes), return_index=True)
@@ -56,15 +57,17 @@ def evaluation_records(folder: Place) -> pa.Table:
     return read_table(folder / RECORDS)
 
 
-def _read_set(evaluation: EvaluationSet, words: int, output: str) -> list[_Record]:
+def _read_set(evaluation: EvaluationSet, words: int, personal: PersonalData | None, output: str) -> list[_Record]:
     listing = list_source(evaluation, output=output)
     for name, why in listing.skipped.items():
         log.warning("In the evaluation set '%s', %s is not read (%s)", evaluation.label, name, why)
     records, unseen = [], set(evaluation.fields)
     found = (record for file in listing.files for record in _read_file(evaluation, file))
     for name, place, texts in islice(found, evaluation.limit):
-        # As one text, so that a short question and its answer can match together.
-        records.append(_Record(name, place, shingles(" ".join(texts), words)))
+        text = " ".join(texts)  # So that a short question and its answer can match together.
+        if personal:  # The documents have lost their addresses.
+            text, _ = without_addresses(text, personal)
+        records.append(_Record(name, place, shingles(text, words)))
         unseen -= set(compress(evaluation.fields, texts))
     if unseen:
         raise UserError(f"it has no record with text in the field '{min(unseen)}'. Check its `fields`")
@@ -77,7 +80,9 @@ def _read_file(evaluation: EvaluationSet, file: RawFile) -> Iterator[tuple[str, 
     """Each record's set, place and wordings. A file is a set of its own, since one folder often holds them all."""
     is_named = evaluation.dataset or (evaluation.path or "").endswith(file.name)
     name = evaluation.label if is_named else f"{evaluation.label}/{file.name}".lstrip("/")
-    row = lines = 0
+    if file.format in ("json", "jsonl"):  # With no field taken for the text, all keep their order and may be lists.
+        evaluation = evaluation.model_copy(update={"text_field": "\0"})
+    row = lines = worded = 0
     for batch in read(evaluation, Part(file)):
         for record in batch.table.to_pylist():
             place = place_of(
@@ -85,8 +90,10 @@ def _read_file(evaluation: EvaluationSet, file: RawFile) -> Iterator[tuple[str, 
             )
             if record["problem"]:
                 raise UserError(f"{place}: {record['problem']}")
-            yield name, place, wordings(record, evaluation.text_field, evaluation.fields)
-            row += 1
+            yield name, place, (texts := wordings(record, evaluation.text_field, evaluation.fields))
+            row, worded = row + 1, worded + any(texts)
         lines += batch.lines
     if not is_unchanged(evaluation, file):
         raise UserError(f"{file.name} changed while it was being read. Run again once it is complete.")
+    if evaluation.fields and row and not worded:
+        raise UserError(f"{file.name} has no text in {', '.join(evaluation.fields)}. Check `fields`, or `exclude` it")

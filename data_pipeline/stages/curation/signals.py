@@ -33,7 +33,8 @@ def signal_folders(build: Build) -> dict[str, Place]:
     needs_language = curation.language or any(languages_of(preset) is not None for preset in presets.values())
     kinds: dict[str, object] = dict.fromkeys(["language", *presets] if needs_language else presets)
     if curation.decontaminate:
-        kinds["contamination"] = curation.decontaminate.words, evaluation_state(build)
+        personal = curation.personal_data and curation.personal_data.model_dump()
+        kinds["contamination"] = curation.decontaminate.words, evaluation_state(build), personal
     yielded_to = (build.settings.curation_for(name).priority_over(name) for name in build.settings.sources)
     if curation.near_duplicates or any(build.name in names for names in yielded_to):
         kinds["minhash"] = None

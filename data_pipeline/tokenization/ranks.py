@@ -1,23 +1,22 @@
-"""tiktoken's rank files, as Megatron's JSON list or as base64 lines, and the reference for them.
+"""tiktoken's rank files, as Megatron's JSON list or as base64 lines.
 
 Neither kind of file holds the pattern that splits the text, or the special tokens.
 """
 
 import base64
 import hashlib
-import tempfile
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Sequence
+from itertools import repeat
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import tiktoken
+from msgspec.structs import replace
 
 from data_pipeline.errors import UserError
-from data_pipeline.formats.ragged import Ragged
 from data_pipeline.store.fingerprint import fingerprint
-from data_pipeline.tokenization.encodings import MEGATRON_SPECIAL_TOKENS, PATTERNS, PUBLISHED, SCHEMES
-from data_pipeline.tokenization.fast import encode_with
+from data_pipeline.tokenization.encodings import MEGATRON_SPECIAL_TOKENS, PATTERNS, PUBLISHED
 from data_pipeline.tokenization.spec import TokenizerSpec, cannot_load, check_eod, usual_end
 
 MEGATRON_VOCABULARY = 1 << 17
@@ -29,6 +28,8 @@ class Ranks(msgspec.Struct, frozen=True):
     """A name in `PATTERNS`, or a regular expression."""
     tokens: dict[bytes, int]
     special: dict[str, int]
+    by_merges: bool = False
+    """Every token is known to arise by merging two earlier ones. gigatoken panics on other vocabularies."""
 
 
 class _Entry(msgspec.Struct):
@@ -94,7 +95,7 @@ def describe_ranks(
     _check_pattern(ranks.pattern)
     check_eod(eod, ranks.special, f"{file}, or not a special one")
     end = ranks.special.get(eod or usual_end(ranks.special) or "")
-    definition = msgspec.json.encode(ranks).decode()
+    definition = msgspec.json.encode(replace(ranks, by_merges=_arise_by_merges(ranks.tokens))).decode()
     return TokenizerSpec(
         definition=definition,
         folder=None,
@@ -108,6 +109,19 @@ def describe_ranks(
     )
 
 
+def _arise_by_merges(tokens: dict[bytes, int]) -> bool:
+    single, never = [bytes([value]) for value in range(256)], max(tokens.values()) + 1
+    for token, rank in tokens.items():
+        parts = list(map(single.__getitem__, token))
+        while len(parts) > 2:
+            pairs = list(map(tokens.get, map(operator.add, parts, parts[1:]), repeat(never)))
+            if (first := min(pairs)) >= rank:
+                return False
+            at = pairs.index(first)
+            parts[at : at + 2] = [parts[at] + parts[at + 1]]
+    return True
+
+
 def _check_pattern(pattern: str) -> None:
     """tiktoken drops whatever a pattern does not match, and a misspelled name matches nothing."""
     text, tokens = "It's 1,234 caf\u00e9s \u4e2d!\r\n\t ", {bytes([value]): value for value in range(256)}
@@ -117,57 +131,3 @@ def _check_pattern(pattern: str) -> None:
         raise UserError(f"tokenizer.pattern is not a regular expression: {error}") from None
     if trial.decode(trial.encode_ordinary(text)) != text:
         raise UserError(f"tokenizer.pattern: '{pattern}' is none of {', '.join(PATTERNS)}, and does not match all text")
-
-
-class Tiktoken:
-    def __init__(self, spec: TokenizerSpec) -> None:
-        self._spec = spec
-        self._ranks = ranks = msgspec.json.decode(spec.definition or "", type=Ranks)
-        self._parsed = ranks.special if spec.parse_special_tokens else {}
-        self._allowed = set(self._parsed)
-        pattern = PATTERNS.get(ranks.pattern, ranks.pattern)
-        self._encoding = tiktoken.Encoding(
-            "", pat_str=pattern, mergeable_ranks=ranks.tokens, special_tokens=ranks.special
-        )
-        self._openings = {token[0] for token in self._parsed}
-
-    def encode(self, texts: list[str]) -> Ragged:
-        return Ragged.from_lists([self._encode(text) for text in texts], self._spec.dtype)
-
-    def _encode(self, text: str) -> list[int]:
-        # Passing a thousand allowed tokens takes longer than encoding a short text.
-        if self._openings.isdisjoint(text):
-            return self._encoding.encode_ordinary(text)
-        return self._encoding.encode(text, allowed_special=self._allowed, disallowed_special=())
-
-    def decode(self, ids: list[int]) -> str:
-        return self._encoding.decode(ids)
-
-    def parsed_tokens(self) -> list[str]:
-        return list(self._parsed)
-
-    def cuts(self) -> None:
-        """It is as quick on whole texts."""
-
-    def load_gigatoken(self) -> Callable[[Ragged], Ragged] | None:
-        if not (scheme := SCHEMES.get(self._ranks.pattern)):
-            return None
-        import gigatoken
-
-        # It wants ranks without gaps from 0, and the special tokens after them.
-        tokens = sorted(self._ranks.tokens, key=self._ranks.tokens.__getitem__)
-        special = {token: number for number, token in enumerate(self._parsed, len(tokens))}
-        ids = np.array([*map(self._ranks.tokens.get, tokens), *self._parsed.values()], self._spec.dtype)
-        with tempfile.NamedTemporaryFile() as file:
-            file.writelines(b"%s %d\n" % (base64.b64encode(token), rank) for rank, token in enumerate(tokens))
-            file.flush()
-            try:
-                fast = gigatoken.Tokenizer.from_tiktoken(file.name, scheme, special)
-            except (RuntimeError, ValueError):
-                return None
-
-        def encode(utf8: Ragged) -> Ragged:
-            ranks = encode_with(fast, "int32", utf8)
-            return Ragged(ids[ranks.values], ranks.offsets)
-
-        return encode

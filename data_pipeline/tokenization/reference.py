@@ -37,7 +37,7 @@ def load_reference(spec: TokenizerSpec) -> Reference:
 
         return SentencePiece(spec)
     if spec.library == "tiktoken":
-        from data_pipeline.tokenization.ranks import Tiktoken
+        from data_pipeline.tokenization.tik_token import Tiktoken
 
         return Tiktoken(spec)
     from data_pipeline.tokenization.hugging_face import HuggingFace

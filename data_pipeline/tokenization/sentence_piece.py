@@ -1,6 +1,7 @@
 """SentencePiece's `.model` files, and the reference for them."""
 
 import re
+import string
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -105,8 +106,11 @@ class SentencePiece:
             or self._parsed
         ):
             return None
-        pairs = (pair for piece in model.pieces for pair in pairwise(piece.piece))
-        return Cuts({one for one, after in pairs if after in (SPACE, " ")}, set())
+        # No merge crosses a place that no piece spans.
+        pairs = {pair for piece in model.pieces for pair in pairwise(piece.piece)}
+        signs = {piece.piece for piece in model.pieces} & set(string.punctuation)
+        attached = {after for one, after in pairs if one.isalnum()}
+        return Cuts({one for one, after in pairs if after in (SPACE, " ")}, signs - attached)
 
     def load_gigatoken(self) -> None:
         """It would follow the conversion to `tokenizers`, whose normalizer is not SentencePiece's."""

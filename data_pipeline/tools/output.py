@@ -43,7 +43,7 @@ def workspace(prefix: str) -> Iterator[Place]:
     """Held by one process at a time, and removed at the end unless a failure leaves work to resume from."""
     folder, name = os.path.split(prefix)
     if not name:
-        raise UserError(f"--output-prefix: {prefix} is a folder; add the start of the files' names.")
+        raise UserError(f"--output-prefix: {prefix} is a folder; add a name for the files.")
     with claim(os.path.join(folder, f".{name}.work"), name) as work:
         try:
             yield work

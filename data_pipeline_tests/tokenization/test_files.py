@@ -82,6 +82,13 @@ def test_an_openai_file_is_known_by_its_content(tmp_path):
     assert (spec.eod, encode(Encoder(spec), ["Hello world"])) == (50_256, [[15_496, 995]])
 
 
+def test_ranks_that_no_merge_makes_are_left_to_tiktoken(tmp_path, capfd):
+    file = files.save_rank_lines(tmp_path / "a.tiktoken")
+    file.write_bytes(file.read_bytes() + base64.b64encode(b"zqxj") + b" 650\n")
+    encoder = Encoder(describe_any(file, name="it", pattern="llama3", special_tokens=SPECIAL))
+    assert (encoder.engine, encode(encoder, ["zqxj"]), capfd.readouterr().err) == ("tiktoken", [[650]], "")
+
+
 def test_gigatoken_is_loaded_anew_when_memory_grows(tmp_path, monkeypatch):
     encoder = Encoder(describe_any(files.save_rank_list(tmp_path / "ranks.json"), name="it"))
     before, loaded = encode(encoder, TEXTS), encoder._fast._encode

@@ -127,6 +127,15 @@ def test_a_killed_pool_is_resumed():
     assert pair() == expected(documents)
 
 
+def test_a_bad_record_stops_a_pool_quietly():
+    write("in/0.jsonl", [{"body": "1"}])
+    for number in range(1, 30):
+        write(f"in/{number}.jsonl", ["1 " * 100_000])
+    printed = subprocess.run(command("--workers", "2", "--input", "in"), capture_output=True, text=True)
+    assert printed.returncode == 1
+    assert printed.stderr == "Error: 0.jsonl, line 1: it has no key 'text'; its keys are body\n"
+
+
 def test_ray_gives_the_same_bytes(ray_cluster):
     documents = write_several_parts()
     flags = "--ray-address", ray_cluster.address, "--cpus-per-ray-worker", "1", "--partitions", "2"

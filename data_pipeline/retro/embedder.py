@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from data_pipeline.errors import UserError
 from data_pipeline.retro.encoders import Encoder, Text, choose_encoder, load_encoder
@@ -72,6 +73,8 @@ class Embedder(ExitStack):
                 ) from error
         self.precision, self.device = first.way.precision, device if ":" in device else devices[0].type
         self._name, self._budget = folder, batch_tokens(devices, model.config)
+        # Not cuDNN's attention, which makes a plan for each new shape of batch.
+        self.enter_context(sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]))
         self._crew = Crew(encoders, workers or usable_cores(), "embedding")
         self.callback(self._crew.close)
 

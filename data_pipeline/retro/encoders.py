@@ -21,7 +21,7 @@ from data_pipeline.scoring.loading import first_line, load_config, load_weights,
 log = logging.getLogger(__name__)
 
 _LEAST_COSINE = 0.9997
-"""On the probe. The worst of many real chunks is some three times further off than the probe's worst."""
+"""On the probe: stricter than the 0.999 that is the aim, since the worst of many chunks is further off."""
 
 
 class Text(NamedTuple):

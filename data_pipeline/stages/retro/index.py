@@ -79,7 +79,7 @@ def _fill(root: Place, wanted: Wanted, chunks: dict[str, Chunks], workers: Worke
     trained, queries = folder / "parts" / "trained.faiss", folder / "queries.parquet"
     if not (trained.size() and queries.size()):
         (folder / "parts").remove()  # Those of another training would not fit.
-        log.info("retro: training the index %s for %s chunks", factory, f"{total:,}")
+        log.info("retro: building the index %s of %s chunks", factory, f"{total:,}")
         points = faiss_index.training_points(empty)
         keys, sample = _sample(stored, (points + QUERIES) / total, workers)
         blocks.save_queries(queries, keys[:QUERIES], sample[:QUERIES])

@@ -1,6 +1,7 @@
 """Curation within whole builds."""
 
 import json
+import os
 import shutil
 import threading
 
@@ -178,6 +179,22 @@ def test_a_priority_source_that_changes_during_the_run_is_noticed(yielding):
             chain.curate(build)
 
 
+def test_touching_a_priority_source_measures_and_scores_nothing(project):
+    with_sources(project, "web", "wiki", web={"near_duplicates": {"priority": "wiki"}})
+    file = project.write("a.jsonl", [ENGLISH], source="wiki")
+    project.write("a.jsonl", [ENGLISH, FRENCH])
+    assert {"measuring", "scoring"} <= project.build().keys()
+    os.utime(file, (1, 1))
+    assert why_stale(project.look())
+    assert project.build().keys().isdisjoint({"measuring", "scoring"})
+
+
+def test_a_priority_source_without_files_is_named(yielding):
+    shutil.rmtree(yielding.folder / "raw/wiki")
+    with pytest.raises(UserError, match=r"'wiki' in near_duplicates\.priority: .* does not exist"):
+        yielding.build()
+
+
 def test_clean_keeps_the_signals_in_use(yielding):
     yielding.write("b.jsonl", [page(3)])
     yielding.build("curation.gopher_repetition=true")
@@ -281,6 +298,14 @@ def test_an_evaluation_file_without_the_fields_is_not_passed_over(unscored):
     unscored.configure(curation={"decontaminate": {"paths": {"path": "evals", "fields": "question"}}})
     with pytest.raises(UserError, match=r"b\.jsonl has no text in question"):
         unscored.build()
+
+
+def test_the_report_names_every_file_of_a_large_benchmark(unscored):
+    for subject in range(60):
+        unscored.write(f"../../evals/{subject}.jsonl", [page(subject)])
+    unscored.write("a.jsonl", [ENGLISH, *map(page, range(60))])
+    unscored.configure(curation={"decontaminate": {"paths": "evals"}})
+    assert notes(unscored).count(".jsonl (1)") == 60
 
 
 def test_replaced_addresses_hide_no_contamination(unscored):

@@ -26,7 +26,7 @@ from data_pipeline.stages.results import Corpus, Files
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups, write_tables
 
-ITEMS_IN_A_NOTE = 20
+ITEMS_IN_A_NOTE = 200  # Room for every language, and for the files of a large benchmark.
 
 
 def curate(build: Build, files: Files, corpus: Corpus, name: str) -> Curated:

@@ -1,7 +1,7 @@
 """What decides a source's curation, besides its own records. Reads only, and imports nothing heavy."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -38,7 +38,8 @@ def curation_inputs(build: "Build") -> dict[str, Any] | None:
     while pending:  # What a priority source keeps depends in turn on the sources that it yields to.
         if (name := pending.pop(0)) not in sources:
             other = other_source(build, name)
-            sources[name] = {"files": other.raw_state, "curation": fingerprint(_steps(other))}
+            with _about(f"The source '{name}' in near_duplicates.priority"):
+                sources[name] = {"files": other.raw_state, "curation": fingerprint(_steps(other))}
             pending += other.curation.priority_over(name)
     return _steps(build) | ({"priority_sources": sources} if sources else {})
 
@@ -58,12 +59,16 @@ def evaluation_state(build: "Build") -> dict[str, str]:
     return {each.label: _state(each, build.settings.output) for each in sets}
 
 
+def naming(evaluation: EvaluationSet) -> AbstractContextManager[None]:
+    return _about(f"The evaluation set '{evaluation.label}' in decontaminate.paths")
+
+
 @contextmanager
-def naming(evaluation: EvaluationSet) -> Iterator[None]:
+def _about(subject: str) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise UserError(f"The evaluation set '{evaluation.label}' in decontaminate.paths: {error}") from error
+        raise UserError(f"{subject}: {error}") from error
 
 
 def _steps(build: "Build") -> dict[str, Any]:

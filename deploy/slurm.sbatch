@@ -16,25 +16,31 @@ set -euo pipefail
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex())')
 export RAY_AUTH_TOKEN RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0
 port=$((20000 + SLURM_JOB_ID % 10000))
-export RAY_ADDRESS="$SLURMD_NODENAME:$port"
+host=$(python -c 'import socket; print(socket.gethostbyname(socket.gethostname()))')
+export RAY_ADDRESS="$host:$port"
+
+await_nodes() {
+    timeout 600 python - "$1" <<'PYTHON' || { echo "Fewer than $1 Ray nodes came up in ten minutes." >&2; exit 1; }
+import sys, time, ray
+
+ray.init(log_to_driver=False)
+while sum(node["Alive"] for node in ray.nodes()) < int(sys.argv[1]):
+    time.sleep(1)
+PYTHON
+}
 
 # The head does no work. Without this file in its home, it would query the cloud's metadata service.
 home=$(mktemp -d)
 trap 'kill $(jobs -p) 2>/dev/null; wait; rm -rf "$home"' EXIT
 echo '{}' > "$home/ray_bootstrap_config.yaml"
-HOME=$home ray start --block --head --port "$port" --num-cpus 0 --num-gpus 0 --include-dashboard false &
+HOME=$home ray start --block --head --node-ip-address "$host" --port "$port" \
+    --num-cpus 0 --num-gpus 0 --include-dashboard false > /dev/null &
+await_nodes 1
 
-# One worker node on each machine, this one included. If one fails, the others go on.
+# A worker node on each machine, this one included. If one fails later, the others go on.
 srun --no-kill --kill-on-bad-exit=0 --wait=0 --cpu-bind=none \
-    bash -c 'ray start --block --address "$RAY_ADDRESS" --num-cpus "$SLURM_CPUS_ON_NODE"' &
-
-# Scoring takes the nodes that are there when it starts, so all should be.
-timeout 600 python - <<'PYTHON'
-import os, time, ray
-
-ray.init(log_to_driver=False)
-while sum(node["Alive"] for node in ray.nodes()) <= int(os.environ["SLURM_JOB_NUM_NODES"]):
-    time.sleep(1)
-PYTHON
+    bash -c 'exec ray start --block --address "$RAY_ADDRESS" --num-cpus "$SLURM_CPUS_ON_NODE"' > /dev/null &
+# Scoring takes the nodes that are there when it starts.
+await_nodes $((1 + SLURM_JOB_NUM_NODES))
 
 data-pipeline run execution.engine=ray "$@"

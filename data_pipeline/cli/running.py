@@ -12,6 +12,7 @@ from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.formats.published import Blend, Dataset
 from data_pipeline.progress import duration
+from data_pipeline.retro.published import RETRO
 from data_pipeline.stages.blend import DATA_ARGS, Waiting, is_published, wanted_blend
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.exports.published import current_export, wanted_exports
@@ -103,6 +104,8 @@ def _summarize(settings: Pipeline, builds: list[Build | MediaBuild], blend: Blen
     if settings.sources:
         waiting = f": {blend}" if isinstance(blend, Waiting) and blend.sources else ""
         places.append(("Blend", str(root / DATA_ARGS) if published else f"not published{waiting}"))
+    if published and settings.retro and not why_shared_unfinished(settings, published):
+        places.append(("Retro", str(root / RETRO)))
     say_table([*places, ("Report", str(write_report(settings)))], "<<")
 
 

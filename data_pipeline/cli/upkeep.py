@@ -16,6 +16,7 @@ from data_pipeline.stages.clean import unused
 from data_pipeline.stages.exports.published import Export, pointer_of, wanted_exports
 from data_pipeline.stages.multimodal.source import MediaBuild
 from data_pipeline.stages.retro.status import unused_chunks, unused_retro
+from data_pipeline.stages.retro.verify import check_retro
 from data_pipeline.stages.sources import source_build
 from data_pipeline.stages.verify import check_accounting, check_bytes, check_index
 from data_pipeline.store.manifests import load_manifest
@@ -42,6 +43,9 @@ def verify_sources(config: Path, names: list[str] | None) -> bool:
             say(f"{name}: sound; {counted(dataset.kept, 'document')}{tokens}")
     for fault in [] if names else check_blend(settings):
         complain(f"blend: {fault}. `data-pipeline run` publishes it anew.")
+        sound = False
+    for fault in check_retro(settings) if settings.retro and not names else []:
+        complain(f"retro: {fault}. Delete that file and run again to rebuild it.")
         sound = False
     return sound
 

@@ -9,7 +9,15 @@ import re
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from data_pipeline.config.blend import Blending, Split
 from data_pipeline.config.curation import Curation, priority_order
@@ -175,9 +183,11 @@ class Pipeline(Section):
     def _overrides_fit(self) -> Self:
         for name in self.sources:
             try:
-                rules = self.sampling_for(name)
-            except ValueError:
-                raise ValueError(f"the sampling rules of '{name}' have a min above their max") from None
+                rules, *_ = self.sampling_for(name), self.curation_for(name), self.exports_for(name)
+            except ValidationError as error:
+                first = error.errors()[0]
+                where, why = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+                raise ValueError(f"with the overrides of '{name}', {where}: {why}") from None
             if AFTER_SCORING in rules.bounded and not (self.scoring and not self.scoring.adaptive):
                 raise ValueError(f"a rule on {AFTER_SCORING} needs scoring that is on, and not adaptive")
         self.in_order(self.sources)

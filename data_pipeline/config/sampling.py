@@ -8,8 +8,8 @@ from data_pipeline.config.section import Count, CountOrZero, Section
 
 AFTER_SCORING = "bits_per_byte"
 """The one column of `columns` that comes from the model."""
-FIELD = "field:"
-"""Before a name in `columns`, it means the records' own field, even if a signal has that name."""
+FIELD, SIGNAL = "field:", "signal:"
+"""Before a name in `columns`, they choose between the records' own field and curation's signal."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -24,7 +24,7 @@ class Held(Generic[Model]):
         """Yield `function(model, task)` in the tasks' order. An actor may run two tasks at once, on two threads."""
         if self.model is not None:
             return (function(self.model, task) for task in tasks)
-        return ordered_map(self._actors, function, tasks, ahead=2 * self._actors.slots)  # type: ignore[arg-type]
+        return ordered_map(self._actors, function, tasks, ahead=2 * self._actors.slots, cancel=False)  # type: ignore[arg-type]
 
 
 @contextmanager

@@ -10,9 +10,12 @@ Result = TypeVar("Result")
 
 
 def ordered_map(
-    executor: Executor, function: Callable[[Item], Result], items: Iterable[Item], *, ahead: int
+    executor: Executor, function: Callable[[Item], Result], items: Iterable[Item], *, ahead: int, cancel: bool = True
 ) -> Iterator[Result]:
-    """Yield `function(item)` in the items' order, with at most `ahead` items taken but not yet yielded."""
+    """Yield `function(item)` in the items' order, with at most `ahead` items taken but not yet yielded.
+
+    `cancel` says whether those are cancelled if the caller stops early.
+    """
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -22,5 +25,5 @@ def ordered_map(
         while pending:
             yield pending.popleft().result()
     finally:
-        for future in pending:
+        for future in pending if cancel else ():
             future.cancel()

@@ -66,7 +66,6 @@ class Actors(Executor):
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **_: Any) -> Future[Any]:
         future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()  # Only `shutdown` ends jobs early.
         with self._lock:
             if self._failure:
                 raise self._failure

@@ -40,8 +40,9 @@ def map_shards(
 ) -> Iterator[Result]:
     """Yield `function(task)` in the tasks' order. `function` writes its data to the store and returns little."""
     costs = [size + COST_OF_A_TASK for size in sizes]
+    run_all, trips = partial(_run_all, function), _trips(tasks, costs)
     if workers.cluster and tasks:
-        for results in map_on_ray(partial(_run_all, function), _trips(tasks, costs), workers.cluster, workers.count):
+        for results in map_on_ray(run_all, trips, workers.cluster, workers.count):
             yield from results
         return
     if workers.count == 1 or len(tasks) == 1 or sum(costs) < WORTH_A_POOL:
@@ -54,7 +55,8 @@ def map_shards(
     pool = loky.ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=one_thread)
     try:
         # Results are small, so the workers may run far ahead of one slow task.
-        for results in ordered_map(pool, partial(_run_all, function), _trips(tasks, costs), ahead=64 * count):
+        # They are not cancelled one by one, which would break loky's own shutdown.
+        for results in ordered_map(pool, run_all, trips, ahead=64 * count, cancel=False):
             yield from results
     except BrokenExecutor:
         raise UserError(

@@ -14,6 +14,8 @@ from data_pipeline.selection.summary import Cut
 
 BINS = 60
 MOST_POINTS = 8_000
+# A column whose largest value is this many times its median gets a log scale.
+LONG_TAIL = 20
 COLOURS = {
     Reason.KEPT: KEPT,
     Reason.DUPLICATE: "#6b6b6b",
@@ -36,7 +38,7 @@ COLOURS = {
     Reason.GAUSSIAN: "#d9a5c9",
     Reason.TOKEN_BUDGET: "#c4c9cf",
 }
-# These columns have a log scale.
+# These always have one.
 AXIS_LABELS = {"tokens": "Length in training tokens", "perplexity": "Perplexity"}
 
 
@@ -61,8 +63,9 @@ def draw_distributions(
 
 
 def _histogram(title: str, column: str, values: np.ndarray, reasons: np.ndarray, cuts: list[Cut]) -> bytes:
-    axes, is_log = new_axes(title), column in AXIS_LABELS
-    low, high = _range(values, column, cuts)
+    axes = new_axes(title)
+    is_log = column in AXIS_LABELS or (values.min() > 0 and values.max() > LONG_TAIL * np.median(values))
+    low, high = _range(values, column, cuts) if is_log else _linear_range(values)
     cuts = [cut for cut in cuts if cut.column == column and low <= cut.value <= high]
     bins = min(BINS, max(12, len(values) // 5))
     edges = _edges(low, high, bins, cuts, whole=bool((values % 1 == 0).all()), is_log=is_log)
@@ -113,18 +116,21 @@ def _scatter(source: str, tokens: np.ndarray, perplexity: np.ndarray, reasons: n
 def _range(values: np.ndarray, column: str, cuts: list[Cut]) -> tuple[float, float]:
     """All the values and the cuts among them, unless a few lie so far out that they would squeeze the rest."""
     least, low, high, most = np.quantile(values, [0, 0.005, 0.995, 1], method="nearest").tolist()
-    if column not in AXIS_LABELS:
-        low, high = max(least, low - (high - low)), min(most, high + (high - low))
-        room = 0.06 * (high - low) or 1
-        return (low - 1, high + 1) if (values % 1 == 0).all() else (low - room, high + room)
     among = [cut.value for cut in cuts if cut.column == column and least / 1.2 <= cut.value <= most * 1.2]
     low, high = min([max(least, low / 10), *among]), max([min(most, high * 10), *among])
     margin = max(1.1, (high / low) ** 0.06)  # Room for a cut's label.
     return low / margin, high * margin
 
 
+def _linear_range(values: np.ndarray) -> tuple[float, float]:
+    least, low, high, most = np.quantile(values, [0, 0.005, 0.995, 1], method="nearest").tolist()
+    low, high = max(least, low - (high - low)), min(most, high + (high - low))
+    margin = max(0.06 * (high - low), bool((values % 1 == 0).all())) or 1
+    return low - margin, high + margin
+
+
 def _label_axis(axis: Axis, column: str, low: float, high: float, *, clipped: bool) -> None:
-    if column in AXIS_LABELS:
+    if axis.get_scale() == "log":
         span = high / low
         steps = (1,) if span > 3_000 else (1, 2, 5) if span > 8 else (1, 1.5, 2, 3, 4, 5, 7)
         axis.set_major_locator(LogLocator(subs=steps) if span > 2 else MaxNLocator(5))

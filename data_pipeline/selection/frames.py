@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from data_pipeline.config.sampling import FIELD, Sampling
+from data_pipeline.config.sampling import FIELD, SIGNAL, Sampling
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.reasons import CURATION, LABELS, Reason
 from data_pipeline.selection.rules import screen, select
@@ -34,7 +34,7 @@ def _found(table: pd.DataFrame, reasons: list[Reason]) -> np.ndarray:
 
 
 def _numbers(table: pd.DataFrame, name: str) -> np.ndarray:
-    for column in (FIELD + name, name):
+    for column in (FIELD + name, name.removeprefix(SIGNAL)):
         if column in table:
             return table[column].to_numpy(float)
     raise ValueError(f"The table has no column '{name}'; a field of the records is there once a run's rules name it")

@@ -45,6 +45,8 @@ class Selection(Struct, frozen=True):
     notes: list[str]
     plots: dict[str, bytes]
     """PNG files by name."""
+    findings: list[str] = []
+    """Curation's counts."""
 
     @property
     def dropped(self) -> dict[str, int]:

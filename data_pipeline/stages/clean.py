@@ -1,11 +1,13 @@
 """Finds what a source no longer needs. Only files in folders that the pipeline itself fills are ever named."""
 
+from data_pipeline.config.exports import Exports
 from data_pipeline.config.sampling import FIELD
 from data_pipeline.errors import UserError
+from data_pipeline.formats.published import Dataset
 from data_pipeline.stages.blend import DATA_ARGS, PER_SPLIT_DATA_ARGS
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.curation.signals import unused_signals
-from data_pipeline.stages.exports.published import current_export, wanted_exports
+from data_pipeline.stages.exports.published import Export, export_name, pointer_of, wanted_exports
 from data_pipeline.stages.fields import field_folder
 from data_pipeline.stages.reference_model import scores_folder
 from data_pipeline.stages.results import Encoded, Files
@@ -31,17 +33,25 @@ def unused(build: Build, *, scores: bool = False) -> dict[str, list[Place]]:
     )
     versions = _others(build.home / "datasets", {dataset.fingerprint})
     found = {"old datasets": [version for version in versions if f"/datasets/{version.name}/" not in blend]}
-    # While an export is out of date, a version that nothing points to may be one that is yet to be resumed.
-    exports = {kind: export for kind in wanted_exports(build) if (export := current_export(build, kind))}
-    found["old exports"] = [
-        old for kind, export in exports.items() for old in _others(build.home / "exports" / kind, {export.fingerprint})
-    ]
+    found["old exports"] = [old for kind in Exports.model_fields for old in _old_exports(build, kind, dataset)]
     if last and _is_up_to_date(build):
         found["intermediate files"] = _intermediate(build, last)
         if scores:
             used = {scores_folder(build, model_tokenizer(build).spec).name} if build.model else set()
             found["other scores"] = _others(build.work / "scores", used)
     return {kind: places for kind, places in found.items() if places}
+
+
+def _old_exports(build: Build, kind: str, dataset: Dataset) -> list[Place]:
+    """All but the copy of the published dataset, and one that is yet to be finished."""
+    pointer, used = pointer_of(build, kind), set()
+    export = load_manifest(pointer, Export)
+    if kind in wanted_exports(build):
+        used = {export_name(build, kind, dataset)}
+    elif export and export.dataset == dataset.fingerprint:  # A run with overrides made it.
+        used = {export.fingerprint}
+    stale = [pointer] if export and export.fingerprint not in used else []
+    return stale + _others(build.home / "exports" / kind, used)
 
 
 def _is_up_to_date(build: Build) -> bool:

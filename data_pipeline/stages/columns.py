@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.config.sampling import AFTER_SCORING, FIELD
+from data_pipeline.config.sampling import AFTER_SCORING, FIELD, SIGNAL
 from data_pipeline.errors import UserError
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.reasons import Reason
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.fields import field_groups, fields_in, store_fields
+from data_pipeline.stages.fields import field_groups, fields_in, listed, store_fields
 from data_pipeline.stages.ingest import marks_of, records_of
 from data_pipeline.stages.results import Encoded, Files, Scores
 from data_pipeline.stages.tokenize import lengths_of
@@ -55,18 +55,26 @@ class Columns:
     @cached_property
     def fields(self) -> dict[str, str]:
         """For each rule on a field of the records, that field."""
-        stored = (*BUILT_IN, *self.signals)
+        stored = (*BUILT_IN, *self.signals, *(SIGNAL + name for name in self.signals))
         return {name: name.removeprefix(FIELD) for name in self.build.sampling.bounded if name not in stored}
 
     def prepare(self) -> None:
         """Stores the fields that the rules look at."""
+        if not self.build.sampling.bounded:
+            return
+        found = fields_in(self.build.text_of(next(self.files.shards()).shard.id))
+        for name in self.build.sampling.bounded:
+            if name in self.signals and name in found:
+                raise UserError(
+                    f"sampling.columns: '{name}' is both a field of '{self.build.name}' and a signal of curation. "
+                    f"Write '{FIELD}{name}' or '{SIGNAL}{name}'."
+                )
         store_fields(self.build, self.files, list(self.fields.values()))
         for name, field in self.fields.items():
             if all(group.null_count == len(group) for group in field_groups(self.build, self.files, field)):
-                found = fields_in(self.build.text_of(next(self.files.shards()).shard.id))
                 raise UserError(
                     f"sampling.columns: no record of '{self.build.name}' has a number under '{name}'. Fields found: "
-                    f"{found}; `a.b` reaches into one. Stored signals: {', '.join([*BUILT_IN, *self.signals])}."
+                    f"{listed(found)}; `a.b` reaches into one. Stored signals: {', '.join([*BUILT_IN, *self.signals])}."
                 )
 
     def field_streams(self) -> list[Iterator[pa.Table]]:
@@ -77,7 +85,9 @@ class Columns:
 
     def blocks(self) -> Iterator[Documents]:
         build, corpus = self.build, self.files.corpus
-        names = {name: name for name in build.sampling.bounded if name not in ("tokens", AFTER_SCORING)}
+        names = {
+            name: name.removeprefix(SIGNAL) for name in build.sampling.bounded if name not in ("tokens", AFTER_SCORING)
+        }
         names |= {name: FIELD + field for name, field in self.fields.items()}
         streams = [
             read_groups(marks_of(build, corpus), ["fault", "key"]),
@@ -87,7 +97,7 @@ class Columns:
         if "bytes" in names:
             streams.append(read_groups(records_of(build, corpus), ["bytes"]))
         if curated := self.curated:
-            streams.append(read_groups(curated, ["reason", *(name for name in self.signals if name in names)]))
+            streams.append(read_groups(curated, ["reason", *(name for name in self.signals if name in names.values())]))
         if self.scores:
             scored = ["perplexity", "perplexity_error", AFTER_SCORING]
             streams.append(read_groups(scores_of(build, self.scores.fingerprint), scored))

@@ -49,10 +49,14 @@ def field_groups(build: Build, files: Files, field: str) -> Iterator[pa.ChunkedA
     return (group["value"] for group in read_joined(places))
 
 
-def fields_in(text: Place) -> str:
-    """Those of a shard's first records, for a message."""
+def fields_in(text: Place) -> list[str]:
+    """Those of a shard's first records."""
     metas = read_table(text, ["meta"])["meta"].drop_null()[:100].to_pylist()
-    return ", ".join(list(dict.fromkeys(key for meta in metas for key in json.loads(meta)))[:FIELDS_SHOWN]) or "none"
+    return list(dict.fromkeys(key for meta in metas for key in json.loads(meta)))
+
+
+def listed(fields: list[str]) -> str:
+    return ", ".join(fields[:FIELDS_SHOWN]) or "none"
 
 
 def _store_shard(task: _Task) -> None:

@@ -28,8 +28,8 @@ def reasons_of(build: Build, name: str) -> Place:
     return build.result(f"{name}.parquet")
 
 
-def compute_selection(columns: Columns, corpus: Corpus, notes: list[str], name: str) -> Selection:
-    """`notes` come from curation."""
+def compute_selection(columns: Columns, corpus: Corpus, findings: list[str], name: str) -> Selection:
+    """`findings` come from curation."""
     from data_pipeline.reports.distributions import draw_distributions
 
     build, scores = columns.build, columns.scores
@@ -67,7 +67,8 @@ def compute_selection(columns: Columns, corpus: Corpus, notes: list[str], name: 
         tokens=int(tokens[Reason.KEPT]),
         rules=rules,
         typical=examples.of(Reason.KEPT),
-        notes=_notes(build, corpus, scores, tokens.tolist()) + notes,
+        notes=_notes(build, corpus, scores, tokens.tolist()),
+        findings=findings,
         plots=draw_distributions(title, dict(zip(shown, values, strict=True)), their_reasons, cuts),
     )
 

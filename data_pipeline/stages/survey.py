@@ -12,7 +12,7 @@ from data_pipeline.progress import counted
 from data_pipeline.selection.duplicates import COPIES, find_copies, halves_of
 from data_pipeline.selection.reasons import Reason, dropped_in, tally
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.fields import fields_in
+from data_pipeline.stages.fields import fields_in, listed
 from data_pipeline.stages.ingest import marks_of, place_of, records_of
 from data_pipeline.stages.results import Corpus, Files, PlacedShard
 from data_pipeline.stages.shard_writer import HASH
@@ -103,7 +103,7 @@ def _check_text_field(build: Build, shards: list[PlacedShard], faults: list[np.n
         if lacking <= readable * max(0.5, build.source.max_unreadable):
             continue
         placed = next(placed for placed, counts in own if counts[Reason.NO_TEXT_FIELD])
-        fields = fields_in(build.text_of(placed.shard.id))
+        fields = listed(fields_in(build.text_of(placed.shard.id)))
         raise UserError(
             f"{file} in {build.source.path or build.source.dataset}: {lacking:,} of {counted(readable, 'record')} lack "
             f"the field '{build.source.text_field}'. Fields found: {fields}. "

@@ -78,7 +78,7 @@ def test_token_budgets(load, given, count):
         ("sampling.sede=1", "sampling: unknown setting 'sede'; did you mean 'seed'"),
         ("sources.web.textfield=x", "sources.web: unknown setting 'textfield'; did you mean 'text_field'"),
         ("sampling.quantiles=[0.9,0.1]", "low below high"),
-        ("sampling.perplexity.max=1.05", "min above their max"),
+        ("sampling.perplexity.max=1.05", "with the overrides of 'web', perplexity: min"),
         ("sampling.quantiles=[0,80]", "less than or equal to 1"),
         ("sampling.token_budget=10GB", "such as 10B"),
         ("scoring.overlap=1023", "leaves no new tokens"),

@@ -62,6 +62,17 @@ def test_rules_on_fields_come_before_scoring(project):
     assert project.current()["kept"] == 2 and try_rules(table, **rules).equals(project.table().drop_reason)
 
 
+def test_a_name_of_both_a_field_and_a_signal_must_say_which(unscored):
+    texts = ["The quick brown fox jumps over the lazy dog.", "This is another plain sentence in English."]
+    unscored.write("a.jsonl", [{"text": text, "language_score": n} for n, text in enumerate(texts)])
+    unscored.configure(curation={"language": {}})
+    with pytest.raises(UserError, match="Write 'field:language_score' or 'signal:language_score'"):
+        unscored.build("sampling.columns.language_score.min=0.3")
+    for which, kept in (("field", 1), ("signal", 2)):
+        unscored.build(f"sampling.columns.{which}:language_score.min=0.3")
+        assert unscored.current()["kept"] == kept
+
+
 def test_a_column_that_no_record_has_names_the_others(unscored):
     unscored.write("a.jsonl", [{"text": "a", "stars": 3}])
     with pytest.raises(UserError, match=r"no record of 'web' has a number under 'star'. Fields found: stars"):

@@ -101,6 +101,9 @@ def test_an_export_resumes_follows_the_dataset_and_is_cleaned(unscored, monkeypa
     unscored.configure(sampling={"seed": 1})
     assert exported(unscored, "npy") != first
     assert [str(place) for place in unused(unscored.look())["old exports"]] == [str(first)]
+    unscored.configure(sampling={"seed": 2}, exports={})
+    unscored.build()
+    assert len(unused(unscored.look())["old exports"]) == 3  # Both versions, and the pointer.
 
 
 def test_run_makes_the_exports_that_each_source_asks_for(unscored):

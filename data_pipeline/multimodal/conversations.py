@@ -50,7 +50,7 @@ def place_tags(turns: list[Turn], tag: str, count: int) -> tuple[list[Turn], lis
 
 def _turn(number: int, given: Any) -> Turn:
     fields = given if isinstance(given, dict) else {}
-    speaker = _SPEAKERS.get(str(fields.get("from") or fields.get("role")).lower())
+    speaker = _SPEAKERS.get(str(fields.get("from") or fields.get("role")).strip().lower())
     if not speaker:
         raise Dropped("invalid", f"turn {number} is not from the system, the user or the assistant: {excerpt(given)}")
     content = fields.get("value", fields.get("content"))

@@ -52,10 +52,10 @@ def decode_image(content: bytes, wanted: tuple[int, int]) -> Image.Image:
     """Upright, in RGB on white. A JPEG is decoded at a half, a quarter or an eighth if that covers `wanted`."""
     image = _open(content)
     orientation = _orientation(image)
-    drafted = image.draft(None, wanted := _turned(wanted, orientation))
+    drafted = image.draft(None, _turned(wanted, orientation))
     image = _rgb(image)
     if drafted and drafted[1][2:] != image.size:  # Its last row or column is only a part of a pixel.
-        image = image.resize(wanted, Image.Resampling.BICUBIC, box=drafted[1])
+        image = image.resize(image.size, Image.Resampling.BICUBIC, box=drafted[1])
     return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
 
 

@@ -43,17 +43,16 @@ def list_media_source(source: MediaSource, *, output: str | None = None) -> Medi
     files, skipped, exclude = [], dict(found.skipped), source.reading().exclude
     for name, entry in sorted(found.files.items()):
         tar = _BESIDE_A_TAR.sub(".tar", name)
-        if ending_of(name) in MEDIA_ENDINGS or (tar != name and tar in found.files):
+        if (ending_of(name) in MEDIA_ENDINGS and not found.named) or (tar != name and tar in found.files):
             continue
-        kind = "tar" if _TAR.search(name) else names.format_of(name)
+        kind = "tar" if _TAR.search(name) else source.format or names.format_of(name) or ""
         why = names.why_excluded(name, exclude) or (None if found.named else names.why_not_data(name, found.files))
         if why or kind not in (*_TABLES, "tar"):
             skipped[name] = why or "neither annotations, a tar, nor an image or audio of a kind that is read"
         elif not entry.size and kind != "tar":
             skipped[name] = "an empty file"
         else:
-            kind = "tar" if kind == "tar" else source.format or kind
-            files.append(RawFile(name, entry.size, entry.stamp, entry.location, kind or ""))
+            files.append(RawFile(name, entry.size, entry.stamp, entry.location, kind))
     if not files:
         raise UserError(
             f"{source.path} has no metadata.jsonl, metadata.csv, conversation JSON or WebDataset tar "

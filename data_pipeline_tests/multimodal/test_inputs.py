@@ -70,6 +70,12 @@ def test_annotations_as_people_save_them(media, name, content):
     assert [sample["jpg"] for sample in media.samples()] == [jpeg(0), jpeg(1)]
 
 
+def test_format_reads_a_file_of_any_name(media):
+    media.set(path="raw/media/captions", format="jsonl")
+    media.put({"a.jpg": jpeg(), "captions": lines([{"image": "a.jpg", "text": "x"}])}).build()
+    assert media.said() == [[DESCRIBE, "x"]]
+
+
 def test_questions_take_the_answer_of_most_weight(media):
     records = [
         {"image": "a.jpg", "question": "Colour?", "answer": "red", "licence": "cc0"},
@@ -194,3 +200,7 @@ def test_folders_split_only_when_asked(media, caplog):
     media.set(split="folders")
     media.build()
     assert media.current()["splits"] == {"train": 3, "val": 2, "test": 1}
+    assert "no sample fell" not in caplog.text
+    media.set(split="9999,1")
+    media.build()
+    assert "no sample fell into the split 'val'" in caplog.text

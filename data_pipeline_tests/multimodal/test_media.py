@@ -45,6 +45,10 @@ def test_colours_survive_any_mode(mode, kind):
     assert distance(decode_image(saved(image, kind), (64, 48)), picture()) < 6
 
 
+def test_a_large_jpeg_is_decoded_small_and_keeps_its_shape():
+    assert decode_image(saved(picture(801, 403)), (50, 50)).size == (101, 51)
+
+
 def test_grey_of_8_and_16_bits():
     grey = picture().convert("L")
     deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)

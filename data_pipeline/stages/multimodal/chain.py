@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from data_pipeline.errors import DamagedFile, UserError
 from data_pipeline.execution.shards import map_shards
+from data_pipeline.multimodal.splits import SPLITS
 from data_pipeline.progress import counted
 from data_pipeline.stages.multimodal.measuring import encoder_spec
 from data_pipeline.stages.multimodal.planning import make_plan
@@ -62,6 +63,10 @@ def shard(build: MediaBuild) -> Receipt:
         log.warning(
             "%s: %s dropped as %s, first %s", build.name, counted(count, "record"), reason, total.problems[reason][0]
         )
+    shares, filled = build.source.split, {shard.split for shard in total.shards}
+    for split, share in zip(SPLITS, (1, 0, 0) if shares == "folders" else shares, strict=True):
+        if share and split not in filled:
+            log.warning("%s: no sample fell into the split '%s'", build.name, split)
     return total
 
 

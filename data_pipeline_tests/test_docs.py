@@ -31,7 +31,8 @@ def settings_in(kind):
 
 def test_everything_is_named():
     manual = "".join(page.read_text() for page in PAGES)
-    assert [name for name in (*settings_in(Pipeline), *MEANINGS, *DOCUMENTS.names) if f"`{name}`" not in manual] == []
+    settings = set(settings_in(Pipeline)) - {"multimodal_sources"}  # Users write those under `sources`.
+    assert [name for name in (*settings, *MEANINGS, *DOCUMENTS.names) if f"`{name}`" not in manual] == []
 
 
 def test_links_lead_somewhere():
@@ -48,6 +49,13 @@ def test_links_lead_somewhere():
 def test_the_settings_shown_are_valid(tmp_path, page):
     (tmp_path / "pipeline.yaml").write_text(blocks(page, "yaml")[0])
     assert "web" in load_settings(tmp_path / "pipeline.yaml", ["tokenizer.name=any"]).sources
+
+
+@pytest.mark.parametrize("page", ["docs/sampling.md", "docs/outputs.md"])
+def test_the_sections_shown_are_valid(unscored, page):
+    unscored.config.write_text(blocks(page, "yaml")[0])
+    settings = unscored.settings("tokenizer.name=any", "sources.web.path=raw")
+    assert settings.sampling.bounded or settings.features
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -7,3 +7,8 @@ class UserError(Exception):
 
 class DamagedFile(UserError):
     """A stored file is missing, or is not what was written."""
+
+
+def how_to_install(extra: str) -> str:
+    """By path, because the project is not on PyPI."""
+    return f'in a clone of data-pipeline, run: pip install ".[{extra}]"'

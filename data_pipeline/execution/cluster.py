@@ -18,7 +18,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from data_pipeline.errors import UserError
+from data_pipeline.errors import UserError, how_to_install
 
 SECONDS_TO_ANSWER = 10
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
@@ -38,7 +38,7 @@ class Cluster:
 def connect(cluster: Cluster) -> None:
     """The connection lasts as long as the process."""
     if not find_spec("ray"):
-        raise UserError('Ray is not installed. In a clone of data-pipeline, run: pip install ".[ray]"')
+        raise UserError(f"Ray is not installed: {how_to_install('ray')}")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     address = cluster.address or os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":

@@ -1,6 +1,6 @@
 """What `current.json` holds, for a source and for the blend. Paths are relative to the output folder."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -12,6 +12,30 @@ BLEND_MANIFEST = f"{BLEND}/current.json"
 class StoredFile(Struct, frozen=True):
     size: int
     xxh3_128: str
+
+
+class Published(Protocol):
+    """Any version that is published: of a dataset of either kind, or of an export."""
+
+    @property
+    def source(self) -> str: ...
+    @property
+    def folder(self) -> str: ...
+    @property
+    def files(self) -> dict[str, StoredFile]: ...
+
+
+class Accounted(Protocol):
+    """A dataset of either kind."""
+
+    @property
+    def read(self) -> int: ...
+    @property
+    def kept(self) -> int: ...
+    @property
+    def dropped(self) -> dict[str, int]: ...
+    @property
+    def documents(self) -> str: ...
 
 
 class Dataset(Struct, frozen=True):

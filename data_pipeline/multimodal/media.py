@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from data_pipeline.config.multimodal import MediaSource
-from data_pipeline.errors import UserError
+from data_pipeline.errors import UserError, how_to_install
 from data_pipeline.multimodal.fields import excerpt
 from data_pipeline.multimodal.listing import AUDIO_ENDINGS, ending_of
 from data_pipeline.multimodal.samples import Dropped, Media
@@ -19,7 +19,7 @@ def needing_the_extra() -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise UserError(f"Images and audio need {error.name}: pip install 'data-pipeline[multimodal]'") from error
+        raise UserError(f"Images and audio need {error.name}: {how_to_install('multimodal')}") from error
 
 
 def read_media(folder: str, name: str) -> bytes:

@@ -7,7 +7,7 @@ import dagster as dg
 
 from data_pipeline.config.load import load_settings
 from data_pipeline.orchestration.project import JOB, build_definitions
-from data_pipeline.orchestration.shared import shared_assets
+from data_pipeline.orchestration.shared import assets_of, shared_assets
 
 # The command line prints the stages' own log instead.
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -20,7 +20,8 @@ UNCAPTURED = {
 class Launcher:
     def __init__(self, config: Path, overrides: Sequence[str], home: Path) -> None:
         self._job = build_definitions(config, overrides).resolve_job_def(JOB)
-        self._shared = shared_assets(load_settings(config, overrides))
+        self._settings = load_settings(config, overrides)
+        self._shared = shared_assets(self._settings)
         self._instance = dg.DagsterInstance.local_temp(str(home), overrides=UNCAPTURED)
         # Stated, though it is the default, so that the run's page shows it.
         self._config = QUIET | {
@@ -33,7 +34,7 @@ class Launcher:
             self._config,
             instance=self._instance,
             partition_key=source,
-            asset_selection=None if source else self._shared,
+            asset_selection=assets_of(self._settings, source) if source else self._shared,
             raise_on_error=False,
         )
         if result.success:

@@ -22,30 +22,32 @@ def of_corpus(build: Build, corpus: Corpus) -> dg.MaterializeResult:
     counts = {"dagster/row_count": corpus.records, "files": corpus.files, "text bytes": corpus.text_bytes}
     unread = {"files not read": dg.MetadataValue.json(build.listing.skipped)} if build.listing.skipped else {}
     problems = {"first unreadable": dg.MetadataValue.json(corpus.problems)} if corpus.problems else {}
-    return _result(corpus.fingerprint, counts | corpus.faults | unread | problems | _work(build, "reading"))
+    return materialized(corpus.fingerprint, counts | corpus.faults | unread | problems | work_done(build, "reading"))
 
 
 def of_tokens(build: Build, encoded: Encoded) -> dg.MaterializeResult:
     facts = {"tokens": encoded.tokens, "tokenizer": build.tokenizer.identity, "engine": encoded.engine}
-    return _result(encoded.fingerprint, facts | _work(build, "tokenizing"))
+    return materialized(encoded.fingerprint, facts | work_done(build, "tokenizing"))
 
 
 def of_curation(build: Build, curated: Curated | None) -> dg.MaterializeResult:
     if not curated:
-        return _result("off", {"curation": "off"})
-    return _result(curated.fingerprint, {"findings": dg.MetadataValue.json(curated.notes)} | _work(build, "measuring"))
+        return materialized("off", {"curation": "off"})
+    return materialized(
+        curated.fingerprint, {"findings": dg.MetadataValue.json(curated.notes)} | work_done(build, "measuring")
+    )
 
 
 def of_export(build: Build, export: Export) -> dg.MaterializeResult:
     facts = {"dagster/row_count": export.documents, "tokens": export.tokens, "files": len(export.files)}
-    return _result(
-        export.fingerprint, facts | {"folder": _path(build.root / export.folder)} | _work(build, "exporting")
+    return materialized(
+        export.fingerprint, facts | {"folder": path_of(build.root / export.folder)} | work_done(build, "exporting")
     )
 
 
 def of_scores(build: Build, scores: Scores | None) -> dg.MaterializeResult:
     if not (scores and build.model):
-        return _result("off", {"scoring": "off"})
+        return materialized("off", {"scoring": "off"})
     facts = {
         "dagster/row_count": scores.documents,
         "tokens": scores.scored_tokens,
@@ -55,14 +57,14 @@ def of_scores(build: Build, scores: Scores | None) -> dg.MaterializeResult:
         "window": scores.window,
         "precision": scores.precision,
     }
-    return _result(scores.fingerprint, facts | _work(build, "scoring"))
+    return materialized(scores.fingerprint, facts | work_done(build, "scoring"))
 
 
 def of_selection(build: Build, selection: Selection) -> dg.MaterializeResult:
     counts = {"dagster/row_count": selection.kept, "read": selection.read, "tokens": selection.tokens}
     dropped = {f"dropped: {reason}": count for reason, count in selection.dropped.items()}
-    plots = {f"plot: {name.removesuffix('.png')}": _image(png) for name, png in selection.plots.items()}
-    return _result(selection.fingerprint, counts | dropped | plots | {"plots": _path(build.home / "plots")})
+    plots = {f"plot: {name.removesuffix('.png')}": image_of(png) for name, png in selection.plots.items()}
+    return materialized(selection.fingerprint, counts | dropped | plots | {"plots": path_of(build.home / "plots")})
 
 
 def of_dataset(build: Build, dataset: Dataset, report: Place, faults: dict[str, list[str]]) -> dg.MaterializeResult:
@@ -74,8 +76,8 @@ def of_dataset(build: Build, dataset: Dataset, report: Place, faults: dict[str, 
         )
         for name, found in faults.items()
     ]
-    shown = facts | {name: _path(place) for name, place in paths.items()} | _work(build, "indexing")
-    return _result(dataset.fingerprint, shown, checks)
+    shown = facts | {name: path_of(place) for name, place in paths.items()} | work_done(build, "indexing")
+    return materialized(dataset.fingerprint, shown, checks)
 
 
 def of_blend(settings: Pipeline, blend: Blend, report: Place) -> dg.MaterializeResult:
@@ -94,26 +96,26 @@ def of_blend(settings: Pipeline, blend: Blend, report: Place) -> dg.MaterializeR
         for part in blend.sources
     ]
     facts = {"tokens": blend.tokens, "tokens drawn": blend.drawn, "mix": dg.MetadataValue.table(rows)}
-    facts |= {"data args": _path(root / DATA_ARGS), "per-split data args": _path(root / PER_SPLIT_DATA_ARGS)}
-    plot = _image((root / BLEND_PLOT).read() or b"")
-    return _result(blend.fingerprint, facts | {"plot: sources": plot, "report": _path(report)})
+    facts |= {"data args": path_of(root / DATA_ARGS), "per-split data args": path_of(root / PER_SPLIT_DATA_ARGS)}
+    plot = image_of((root / BLEND_PLOT).read() or b"")
+    return materialized(blend.fingerprint, facts | {"plot: sources": plot, "report": path_of(report)})
 
 
-def _result(
+def materialized(
     version: str, facts: dict[str, Any], checks: list[dg.AssetCheckResult] | None = None
 ) -> dg.MaterializeResult:
     return dg.MaterializeResult(data_version=dg.DataVersion(version), metadata=facts, check_results=checks)
 
 
-def _work(build: Build | MediaBuild, activity: str) -> dict[str, Any]:
+def work_done(build: Build | MediaBuild, activity: str) -> dict[str, Any]:
     if not ((meter := build.meters.get(activity)) and meter.done):
         return {"work in this run": "none needed"}
     return {f"{meter.unit} in this run": meter.done, f"{meter.unit} a second": round(meter.rate)}
 
 
-def _path(place: Place) -> dg.MetadataValue:
+def path_of(place: Place) -> dg.MetadataValue:
     return dg.MetadataValue.path(str(place))
 
 
-def _image(png: bytes) -> dg.MetadataValue:
+def image_of(png: bytes) -> dg.MetadataValue:
     return dg.MetadataValue.md(f"![plot]({data_uri(png)})")

@@ -6,12 +6,14 @@ from typing import Any
 
 import dagster as dg
 
-from data_pipeline.orchestration.metadata import _image, _path, _result, _work
+from data_pipeline.orchestration.metadata import image_of, materialized, path_of, work_done
 from data_pipeline.orchestration.resource import PipelineResource
 from data_pipeline.stages.multimodal import chain
 from data_pipeline.stages.multimodal.results import MediaDataset
 from data_pipeline.stages.multimodal.source import MediaBuild
 from data_pipeline.stages.report import write_report
+
+MULTIMODAL_ASSETS = [dg.AssetKey(name) for name in ("raw_media", "media_shards", "energon_dataset")]
 
 
 def multimodal_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefinition]:
@@ -27,7 +29,7 @@ def multimodal_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsD
             plan = chain.pair(build)
             facts = {"files": len(plan.stamps), "media files": plan.media_files, "parts": len(plan.parts)}
             notices = {"notices": dg.MetadataValue.json(plan.notices)} if plan.notices else {}
-            yield _result(plan.fingerprint, facts | notices | _work(build, "pairing"))
+            yield materialized(plan.fingerprint, facts | notices | work_done(build, "pairing"))
 
     @per_source(deps=[raw_media])
     def media_shards(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
@@ -38,7 +40,7 @@ def multimodal_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsD
             facts = {"dagster/row_count": kept, "read": total.read, "shards": len(total.shards)}
             dropped = {f"dropped: {reason}": count for reason, count in total.dropped.items()}
             problems = {"first dropped": dg.MetadataValue.json(total.problems)} if total.problems else {}
-            return _result(total.fingerprint, facts | dropped | problems | _work(build, "checking media"))
+            return materialized(total.fingerprint, facts | dropped | problems | work_done(build, "checking media"))
 
     @per_source(
         deps=[media_shards],
@@ -53,16 +55,16 @@ def multimodal_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsD
             check = dg.AssetCheckResult(
                 passed=not faults, description="; ".join(faults) or None, metadata={"source": build.name}
             )
-            facts = _facts(build, dataset) | {"report": _path(write_report(build.settings))}
-            return _result(dataset.fingerprint, facts | _work(build, "measuring"), [check])
+            facts = _facts(build, dataset) | {"report": path_of(write_report(build.settings))}
+            return materialized(dataset.fingerprint, facts | work_done(build, "measuring"), [check])
 
     return [raw_media, media_shards, energon_dataset]
 
 
 def _facts(build: MediaBuild, dataset: MediaDataset) -> dict[str, Any]:
     facts: dict[str, Any] = {"dagster/row_count": dataset.kept, "sample type": dataset.sample_type, **dataset.splits}
-    facts |= {"energon": _path(build.root / dataset.energon), "documents": _path(build.root / dataset.documents)}
+    facts |= {"energon": path_of(build.root / dataset.energon), "documents": path_of(build.root / dataset.documents)}
     if profile := build.profile(dataset):
         facts |= {"tokens": dataset.tokens, "packing efficiency": round(profile.packing, 4)}
-        facts |= {f"plot: {name.removesuffix('.png')}": _image(png) for name, png in profile.plots.items()}
+        facts |= {f"plot: {name.removesuffix('.png')}": image_of(png) for name, png in profile.plots.items()}
     return facts

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from data_pipeline.orchestration.assets import BLEND_ASSET
-from data_pipeline.orchestration.metadata import _path, _result, _work
+from data_pipeline.orchestration.metadata import materialized, path_of, work_done
 from data_pipeline.orchestration.resource import PipelineResource
 from data_pipeline.retro.published import INDEX_MANIFEST, ChunkIndex
 from data_pipeline.stages.blend import Waiting
@@ -29,7 +29,7 @@ def retro_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefini
             context.log.info("Nothing is embedded: the dataset is not up to date")
         else:
             facts = {"dagster/row_count": chunks.chunks, "documents": chunks.documents, "width": chunks.width}
-            yield _result(chunks.fingerprint, facts | _work(build, "embedding"))
+            yield materialized(chunks.fingerprint, facts | work_done(build, "embedding"))
 
     @dg.asset(deps=[retro_chunks, BLEND_ASSET], group_name="retro", output_required=False)
     def retro_index(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:
@@ -40,7 +40,7 @@ def retro_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefini
             context.log.info(f"No index is built: {index}")
         else:
             facts = {"dagster/row_count": index.chunks, "factory": index.factory, "nprobe": index.nprobe}
-            yield _result(index.fingerprint, facts | {"file": _path(open_output(settings.output) / index.path)})
+            yield materialized(index.fingerprint, facts | {"file": path_of(open_output(settings.output) / index.path)})
 
     @dg.asset_check(asset=retro_index)
     def recall(context: dg.AssetCheckExecutionContext, pipeline: PipelineResource) -> dg.AssetCheckResult:
@@ -64,6 +64,6 @@ def retro_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefini
             context.log.info(f"No neighbours are sought: {found}")
         else:
             facts = {f"{split} samples": queried.items for split, queried in found.splits.items()}
-            yield _result(found.fingerprint, facts | {"missing neighbours": found.missing})
+            yield materialized(found.fingerprint, facts | {"missing neighbours": found.missing})
 
     return [retro_chunks, retro_index, recall, retro_neighbors]

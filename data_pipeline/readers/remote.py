@@ -8,7 +8,7 @@ from typing import Any
 
 import fsspec
 
-from data_pipeline.errors import UserError
+from data_pipeline.errors import UserError, how_to_install
 from data_pipeline.readers import names
 from data_pipeline.readers.found import Entry, Found
 
@@ -29,7 +29,7 @@ def connect(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     try:
         return fsspec.core.url_to_fs(url, use_listings_cache=False, **(_http_options() if is_http(url) else {}))
     except ImportError as error:
-        fix = "pip install 'data-pipeline[s3]'" if re.search(r"\bs3a?://", url) else error
+        fix = how_to_install("s3") if re.search(r"\bs3a?://", url) else error
         raise UserError(f"{url} needs a package that is not installed: {fix}") from error
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from data_pipeline.formats.published import Blend, Dataset
+from data_pipeline.progress import counted, duration
 from data_pipeline.selection.reasons import MEANINGS
 from data_pipeline.selection.summary import Selection
 
@@ -21,11 +22,11 @@ class SourcePage:
 
     @property
     def settings(self) -> list[tuple[str, str]]:
-        return list(_flattened(self.dataset.reading | self.dataset.settings))
+        return list(flattened(self.dataset.reading | self.dataset.settings))
 
 
 def data_uri(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return f"data:image/png;base64,{_base64(png)}"
 
 
 def render_report(
@@ -36,6 +37,12 @@ def render_report(
     media: dict[str, str | None],
 ) -> str:
     """`missing` names the sources that have nothing published. `media` has each multimodal source's HTML, if any."""
+    values = {"pages": pages, "missing": missing, "blend": blend, "blend_plot": blend_plot, "media": media}
+    return render("report.html.jinja", meanings=MEANINGS, **values)
+
+
+def render(template: str, **values: Any) -> str:
+    """Escapes all that it is given."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("data_pipeline.reports", ""),
         autoescape=True,
@@ -44,15 +51,17 @@ def render_report(
         lstrip_blocks=True,
     )
     environment.filters |= {"number": "{:,}".format, "percent": "{:.1%}".format, "data_uri": data_uri}
-    template = environment.get_template("report.html.jinja")
-    return template.render(
-        pages=pages, missing=missing, blend=blend, blend_plot=blend_plot, meanings=MEANINGS, media=media
-    )
+    environment.filters |= {"base64": _base64, "counted": counted, "duration": duration}
+    return environment.get_template(template).render(values)
 
 
-def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in settings.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value if isinstance(value, str) else json.dumps(value)

@@ -15,24 +15,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from data_pipeline.config.curation import Curation
 from data_pipeline.config.pipeline import Pipeline, Source
 from data_pipeline.config.sampling import Sampling
-from data_pipeline.execution.cluster import Cluster
 from data_pipeline.execution.shards import Workers
 from data_pipeline.formats.published import Dataset
-from data_pipeline.progress import Meter, track
 from data_pipeline.readers.listing import Listing, RawFile, list_source
 from data_pipeline.stages.curation.inputs import curated_name, curation_inputs
+from data_pipeline.stages.home import SourceHome, workers_for
 from data_pipeline.stages.pretrained import MODEL_FILES, TOKENIZER_FILES, Pretrained, resolve
 from data_pipeline.stages.results import Files
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest, save_manifest
-from data_pipeline.store.output import claim, open_output, witness
+from data_pipeline.store.output import claim, open_output
 from data_pipeline.store.place import Place
 
 # Raise a stage's version when the same inputs would give another result.
@@ -49,14 +48,9 @@ class Fingerprints:
 
 
 @dataclass
-class Build:
-    """Lives for one run. It lists the raw files once, so a file dropped in meanwhile waits for the next run."""
+class Build(SourceHome):
+    """It lists the raw files once, so a file dropped in meanwhile waits for the next run."""
 
-    settings: Pipeline
-    name: str
-    root: Place
-    meters: dict[str, Meter] = field(default_factory=dict)
-    """The work that this run did, by activity."""
     _files: Files | None = None
 
     @property
@@ -70,14 +64,6 @@ class Build:
     @cached_property
     def curation(self) -> Curation:
         return self.settings.curation_for(self.name)
-
-    @property
-    def home(self) -> Place:
-        return self.root / self.name
-
-    @property
-    def work(self) -> Place:
-        return self.home / "work"
 
     @cached_property
     def workers(self) -> Workers:
@@ -167,18 +153,6 @@ class Build:
         scores = fingerprint(VERSIONS["score"], [tokens, curation] if curation else tokens, scoring, scoring and wanted)
         selection = fingerprint(VERSIONS["sample"], scores, sampling, self.name)  # The plots bear the name.
         return Fingerprints(tokens, curation, scores, selection, fingerprint(VERSIONS["index"], selection))
-
-    @contextmanager
-    def track(self, activity: str, total: int, unit: str) -> Iterator[Meter]:
-        with track(f"{self.name}: {activity}", total, unit) as meter:
-            self.meters[activity] = meter
-            yield meter
-
-
-def workers_for(settings: Pipeline, root: Place, *inputs: str) -> Workers:
-    """`root` is the claimed output. `inputs` are the paths or URLs outside it that the workers will read."""
-    on_ray = settings.execution.engine == "ray"
-    return Workers(settings.execution.workers, Cluster(shared=(witness(root), *inputs)) if on_ray else None)
 
 
 def look_at(settings: Pipeline, name: str) -> Build:

@@ -7,13 +7,11 @@ stores. Each may therefore be called alone, in any order, any number of times.
 import logging
 import re
 from collections.abc import Callable
-from functools import wraps
-from typing import TypeVar
 
 import pyarrow as pa
 from msgspec.structs import replace
 
-from data_pipeline.errors import DamagedFile, UserError
+from data_pipeline.errors import UserError
 from data_pipeline.formats.published import Dataset
 from data_pipeline.progress import counted
 from data_pipeline.selection.summary import Selection
@@ -23,7 +21,7 @@ from data_pipeline.stages.curation.inputs import Curated
 from data_pipeline.stages.index import write_dataset
 from data_pipeline.stages.ingest import read_files
 from data_pipeline.stages.reference_model import start_token, windowing_of
-from data_pipeline.stages.repair import discard_damaged
+from data_pipeline.stages.repair import stage
 from data_pipeline.stages.results import Corpus, Encoded, Files, Scores
 from data_pipeline.stages.sample import compute_selection
 from data_pipeline.stages.score import compute_scores
@@ -36,30 +34,10 @@ from data_pipeline.store.manifests import Manifest, encode_manifest, load_manife
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 PLOT = re.compile(r"(length|perplexity|length_perplexity|column_\d\w*)\.png")
 
 
-def _stage(compute: Callable[[Build], Result]) -> Callable[[Build], Result]:
-    """Rebuilds what turns out to be damaged, and makes a failing disk one clear message."""
-
-    @wraps(compute)
-    def stage(build: Build) -> Result:
-        try:
-            try:
-                return compute(build)
-            except DamagedFile as error:
-                log.warning("%s: %s; rebuilding it", build.name, error)
-                discard_damaged(build)
-                return compute(build)
-        except OSError as error:
-            where = error.filename or build.root.staging
-            raise UserError(f"{where}: {error.strerror or error}. The published dataset is untouched.") from error
-
-    return stage
-
-
-@_stage
+@stage
 def ingest(build: Build) -> Corpus:
     if not build.last_read():
         _check_models(build)
@@ -69,24 +47,24 @@ def ingest(build: Build) -> Corpus:
     return corpus
 
 
-@_stage
+@stage
 def tokenize(build: Build) -> Encoded:
     return _encoded(build, training_tokenizer(build))
 
 
-@_stage
+@stage
 def curate(build: Build) -> Curated | None:
     """None if no step of curation is on."""
     return _curated(build)
 
 
-@_stage
+@stage
 def score(build: Build) -> Scores | None:
     """None if scoring is off."""
     return _scores(build)
 
 
-@_stage
+@stage
 def sample(build: Build) -> Selection:
     selection = _selection(build)
     for stale in {name for name in (build.home / "plots").names() if PLOT.fullmatch(name)} - set(selection.plots):
@@ -96,7 +74,7 @@ def sample(build: Build) -> Selection:
     return selection
 
 
-@_stage
+@stage
 def index(build: Build) -> Dataset:
     _, corpus = _corpus(build)
     name = build.fingerprints(corpus.fingerprint).dataset

@@ -31,14 +31,14 @@ def unused(build: Build, *, scores: bool = False) -> dict[str, list[Place]]:
     blend = b"".join((build.root / name).read() or b"" for name in (DATA_ARGS, PER_SPLIT_DATA_ARGS)).decode(
         errors="replace"
     )
-    versions = _others(build.home / "datasets", {dataset.fingerprint})
+    versions = all_but(build.home / "datasets", {dataset.fingerprint})
     found = {"old datasets": [version for version in versions if f"/datasets/{version.name}/" not in blend]}
     found["old exports"] = [old for kind in Exports.model_fields for old in _old_exports(build, kind, dataset)]
     if last and _is_up_to_date(build):
         found["intermediate files"] = _intermediate(build, last)
         if scores:
             used = {scores_folder(build, model_tokenizer(build).spec).name} if build.model else set()
-            found["other scores"] = _others(build.work / "scores", used)
+            found["other scores"] = all_but(build.work / "scores", used)
     return {kind: places for kind, places in found.items() if places}
 
 
@@ -51,7 +51,7 @@ def _old_exports(build: Build, kind: str, dataset: Dataset) -> list[Place]:
     elif export and export.dataset == dataset.fingerprint:  # A run with overrides made it.
         used = {export.fingerprint}
     stale = [pointer] if export and export.fingerprint not in used else []
-    return stale + _others(build.home / "exports" / kind, used)
+    return stale + all_but(build.home / "exports" / kind, used)
 
 
 def _is_up_to_date(build: Build) -> bool:
@@ -72,18 +72,18 @@ def _intermediate(build: Build, files: Files) -> list[Place]:
     fields = {field_folder(build, name.removeprefix(FIELD)).name for name in build.sampling.bounded}
     return [
         *unused_signals(build, files),
-        *_others(build.work / "fields", fields),
-        *(file for folder in fields for file in _others(build.work / "fields" / folder, shards)),
-        *_others(
+        *all_but(build.work / "fields", fields),
+        *(file for folder in fields for file in all_but(build.work / "fields" / folder, shards)),
+        *all_but(
             build.work / "results", {files.corpus, prints.curation or "", prints.scores, prints.selection, *encodings}
         ),
-        *_others(build.work / "text", shards),
-        *_others(build.work / "tokens", folders),
-        *(file for folder in folders for file in _others(build.work / "tokens" / folder, shards)),
+        *all_but(build.work / "text", shards),
+        *all_but(build.work / "tokens", folders),
+        *(file for folder in folders for file in all_but(build.work / "tokens" / folder, shards)),
     ]
 
 
-def _others(folder: Place, used: set[str]) -> list[Place]:
+def all_but(folder: Place, used: set[str]) -> list[Place]:
     """What is named by a fingerprint other than these. Anything else was not put there by the pipeline."""
     stems = {name: name.partition(".")[0] for name in folder.names()}
     return [folder / name for name, stem in stems.items() if is_fingerprint(stem) and stem not in used]

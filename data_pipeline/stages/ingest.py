@@ -7,7 +7,8 @@ from data_pipeline.execution.shards import map_shards
 from data_pipeline.progress import counted
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.readers.reader import Part, split
-from data_pipeline.stages.build import Build, workers_for
+from data_pipeline.stages.build import Build
+from data_pipeline.stages.home import workers_for
 from data_pipeline.stages.results import Files, ReadFile
 from data_pipeline.stages.shard_writer import PartTask, store_part
 from data_pipeline.store.fingerprint import fingerprint

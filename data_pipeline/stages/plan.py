@@ -20,6 +20,11 @@ from data_pipeline.store.manifests import load_manifest
 BYTES_PER_TOKEN = 4.3
 BYTES_PER_RECORD = 3_000
 COMPRESSION = 2.8
+MEDIA_STEPS = {
+    "raw_media": "pair the records with their media, if any file changed",
+    "media_shards": "decode and store what is new",
+    "energon_dataset": "measure and publish",
+}
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Plan:
 
 def plan(build: Build | MediaBuild) -> Plan:
     if isinstance(build, MediaBuild):
-        return Plan(build.why_stale(), {})
+        return Plan(reasons := build.why_stale(), MEDIA_STEPS if reasons else {})
     if not (reasons := why_stale(build)):
         return Plan(why_unfinished(build), {})
     last = build.last_read()

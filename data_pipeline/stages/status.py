@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from data_pipeline.formats.published import Dataset
+from data_pipeline.formats.published import Dataset, Published
 from data_pipeline.progress import counted
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.stages.build import VERSIONS, Build
@@ -18,7 +18,7 @@ def encoded_name(corpus: str, encoding: str) -> str:
     return fingerprint(VERSIONS["tokenize"], corpus, encoding)
 
 
-def is_whole(root: Place, dataset: Dataset) -> bool:
+def is_whole(root: Place, dataset: Published) -> bool:
     sizes = {path: stored.size for path, stored in dataset.files.items()}
     manifest = root / dataset.folder / "dataset.json"
     return bool(manifest.size()) and all((root / path).size() == size for path, size in sizes.items())
@@ -51,7 +51,7 @@ def why_stale(build: Build) -> list[str]:
 def changed_settings(build: Build, dataset: Dataset) -> list[str]:
     """Needs no raw file."""
     reading = {key: value for key, value in dataset.reading.items() if key != "commit"}
-    return list(_differences(reading | dataset.settings, build.source.stated() | build.recipe))
+    return list(differences(reading | dataset.settings, build.source.stated() | build.recipe))
 
 
 def notices(build: Build, corpus: Corpus | None = None) -> list[str]:
@@ -99,10 +99,10 @@ def some(names: list[str]) -> str:
     return ", ".join(names[:NAMES_SHOWN]) + (", ..." if len(names) > NAMES_SHOWN else "")
 
 
-def _differences(before: Any, now: Any, key: str = "") -> Iterator[str]:
+def differences(before: Any, now: Any, key: str = "") -> Iterator[str]:
     if isinstance(before, dict) and isinstance(now, dict):
         for name in before | now:
-            yield from _differences(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
+            yield from differences(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
     elif before != now:
         shown = ["on" if isinstance(value, dict) else "unset" if value is None else value for value in (before, now)]
         yield f"{key} changed from {shown[0]} to {shown[1]}"

@@ -1,25 +1,17 @@
 """Checks of a published dataset. Each returns the faults that it found."""
 
 from collections import Counter
-from typing import Protocol
 
 from data_pipeline.errors import DamagedFile
 from data_pipeline.formats.megatron import open_index
-from data_pipeline.formats.published import Dataset, StoredFile
+from data_pipeline.formats.published import Accounted, Dataset, Published, StoredFile
 from data_pipeline.progress import track
 from data_pipeline.store.fingerprint import checksum
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups
 
 
-class Published(Protocol):
-    @property
-    def source(self) -> str: ...
-    @property
-    def files(self) -> dict[str, StoredFile]: ...
-
-
-def check_accounting(root: Place, dataset: Dataset) -> list[str]:
+def check_accounting(root: Place, dataset: Accounted) -> list[str]:
     """Records read = kept + dropped, and the per-document table says the same, reason by reason."""
     faults = []
     if dataset.read != dataset.kept + sum(dataset.dropped.values()):

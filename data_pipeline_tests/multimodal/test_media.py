@@ -119,5 +119,5 @@ def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
     content = tone()
     monkeypatch.setitem(sys.modules, "soxr", None)
     monkeypatch.delitem(sys.modules, "data_pipeline.multimodal.audio")
-    with pytest.raises(UserError, match=r"need soxr: pip install 'data-pipeline\[multimodal\]'"):
+    with pytest.raises(UserError, match=r'need soxr: .* pip install "\.\[multimodal\]"'):
         check_media(SOURCE, "a.wav", content)

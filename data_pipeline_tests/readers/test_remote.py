@@ -118,7 +118,7 @@ def test_an_interrupted_transfer_is_repeated_or_fails(s3_bucket, monkeypatch, na
 def test_a_missing_backend_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
     monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, "s3", raising=False)
-    with pytest.raises(UserError, match=r"data-pipeline\[s3\]"):
+    with pytest.raises(UserError, match=r'pip install "\.\[s3\]"'):
         names("s3://bucket/raw")
     with pytest.raises(UserError, match="not known"):
         names("nonesuch://bucket/raw")

@@ -12,13 +12,14 @@ from data_pipeline.stages.exports.documents import document_parts
 from data_pipeline.stages.exports.npy import npy_parts
 from data_pipeline.stages.exports.parts import store_part
 from data_pipeline.stages.exports.published import Export, current_export, export_name, pointer_of, wanted_exports
+from data_pipeline.stages.repair import stage
 from data_pipeline.stages.verify import check_bytes, stored_file
 from data_pipeline.store.manifests import save_manifest
 
 
 def export(build: Build, kind: str) -> Export | None:
     """None if the settings ask for no such export of this source."""
-    return chain._stage(partial(_export, kind=kind))(build) if kind in wanted_exports(build) else None
+    return stage(partial(_export, kind=kind))(build) if kind in wanted_exports(build) else None
 
 
 def _export(build: Build, kind: str) -> Export:

@@ -1,9 +1,6 @@
 """The three stages of a multimodal source. As with those of text, each may be called alone, and any number of times."""
 
 import logging
-from collections.abc import Callable
-from functools import wraps
-from typing import TypeVar
 
 from data_pipeline.errors import DamagedFile, UserError
 from data_pipeline.execution.shards import map_shards
@@ -12,41 +9,22 @@ from data_pipeline.progress import counted
 from data_pipeline.stages.multimodal.measuring import encoder_spec
 from data_pipeline.stages.multimodal.planning import make_plan
 from data_pipeline.stages.multimodal.publishing import write_dataset
+from data_pipeline.stages.multimodal.repair import discard_damaged
 from data_pipeline.stages.multimodal.results import MediaDataset, Part, Plan, Receipt
 from data_pipeline.stages.multimodal.sharding import PartTask, shard_part, summed
 from data_pipeline.stages.multimodal.source import MediaBuild
-from data_pipeline.store.fingerprint import checksum, fingerprint
+from data_pipeline.stages.repair import repairing
+from data_pipeline.stages.status import is_whole
+from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import encode_manifest, load_manifest, save_manifest
-from data_pipeline.store.place import Place
-from data_pipeline.store.tables import is_intact
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 PROBLEMS_SHOWN = 3
 _FIXES = {"no_text": "text_field", "no_media": "media_field", "missing_media": "media_path"}
 
 
-def _stage(compute: Callable[[MediaBuild], Result]) -> Callable[[MediaBuild], Result]:
-    """Rebuilds what turns out to be damaged, and makes a failing disk one clear message."""
-
-    @wraps(compute)
-    def stage(build: MediaBuild) -> Result:
-        try:
-            try:
-                return compute(build)
-            except DamagedFile as error:
-                log.warning("%s: %s; rebuilding it", build.name, error)
-                _discard_damaged(build)
-                return compute(build)
-        except OSError as error:
-            where = error.filename or build.root.staging
-            raise UserError(f"{where}: {error.strerror or error}. The published dataset is untouched.") from error
-
-    return stage
-
-
-@_stage
+@repairing(discard_damaged)
 def pair(build: MediaBuild) -> Plan:
     if not build.last_read():
         encoder_spec(build)  # A wrong name should fail now, not after hours of decoding.
@@ -56,7 +34,7 @@ def pair(build: MediaBuild) -> Plan:
     return plan
 
 
-@_stage
+@repairing(discard_damaged)
 def shard(build: MediaBuild) -> Receipt:
     total = _total(build, _plan(build))
     for reason, count in total.dropped.items():
@@ -70,7 +48,7 @@ def shard(build: MediaBuild) -> Receipt:
     return total
 
 
-@_stage
+@repairing(discard_damaged)
 def publish(build: MediaBuild) -> MediaDataset:
     plan = _plan(build)
     version, current = build.version_of(_total(build, plan)), build.published()
@@ -80,7 +58,7 @@ def publish(build: MediaBuild) -> MediaDataset:
     if dataset and (not current or current.fingerprint != version) and (faults := build.faults(dataset)):
         manifest.remove()
         raise DamagedFile(faults[0])
-    if not dataset or not build.is_whole(dataset):
+    if not dataset or not is_whole(build.root, dataset):
         dataset = write_dataset(build, plan, _shard_missing(build, plan))
         if faults := build.accounting_faults(dataset):
             raise UserError(f"The dataset was not published: {faults[0]}")
@@ -158,19 +136,3 @@ def _check_fields(build: MediaBuild, plan: Plan, receipts: dict[str, Receipt]) -
 
 def _listed(total: Receipt, reasons: list[str]) -> str:
     return "".join(f"\n  {problem}" for reason in reasons for problem in total.problems[reason][:PROBLEMS_SHOWN])
-
-
-def _discard_damaged(build: MediaBuild) -> None:
-    """Checks every stored table and shard, because damage seldom comes alone."""
-    for summary in (build.home / "media.json", build.work / "totals"):
-        summary.remove()
-    for file in build.work.files():
-        if not _is_sound(file):
-            file.remove()
-
-
-def _is_sound(file: Place) -> bool:
-    if not file.name.endswith(".tar"):
-        return not file.name.endswith(".parquet") or is_intact(file)
-    with file.open() as stream:
-        return checksum(stream).startswith(file.name.removesuffix(".tar"))

@@ -16,6 +16,7 @@ from data_pipeline.stages.multimodal.measuring import encoder_spec, measure
 from data_pipeline.stages.multimodal.profiling import make_profile
 from data_pipeline.stages.multimodal.results import FATES, MediaDataset, Plan, Receipt, Shard
 from data_pipeline.stages.multimodal.source import MediaBuild
+from data_pipeline.stages.status import is_whole
 from data_pipeline.stages.verify import stored_file
 from data_pipeline.store.manifests import encode_manifest
 from data_pipeline.store.place import Place
@@ -74,7 +75,9 @@ def write_dataset(build: MediaBuild, plan: Plan, total: Receipt) -> MediaDataset
 def _read_back(build: MediaBuild, shards: list[Shard]) -> None:
     """Checks the shards that the published dataset does not vouch for, and discards those that have changed."""
     current = build.published()
-    vouched = {path.rpartition("/")[2] for path in current.files} if current and build.is_whole(current) else set()
+    vouched = (
+        {path.rpartition("/")[2] for path in current.files} if current and is_whole(build.root, current) else set()
+    )
     files = {name: file for shard in shards for name, file in shard.files.items() if name not in vouched}
     damaged = []
     with build.track("reading back", sum(file.size for file in files.values()), "bytes") as meter:

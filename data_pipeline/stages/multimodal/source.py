@@ -10,26 +10,21 @@
 <source>/work/totals/<plan>             the sum of all receipts
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 from data_pipeline.config.multimodal import MediaSource
-from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.execution.shards import Workers
-from data_pipeline.formats.published import Dataset
 from data_pipeline.multimodal.listing import MediaListing, list_media_source
 from data_pipeline.multimodal.profile import Profile
-from data_pipeline.progress import Meter, counted, track
+from data_pipeline.progress import counted
 from data_pipeline.reports.multimodal import render_section
-from data_pipeline.stages.build import workers_for
-from data_pipeline.stages.clean import _others
+from data_pipeline.stages.clean import all_but
+from data_pipeline.stages.home import SourceHome, workers_for
 from data_pipeline.stages.multimodal.results import MediaDataset, Plan, Receipt
 from data_pipeline.stages.pretrained import TOKENIZER_FILES, Pretrained, resolve
-from data_pipeline.stages.status import _differences, is_whole, some
+from data_pipeline.stages.status import differences, is_whole, some
 from data_pipeline.stages.verify import check_accounting, check_bytes
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
@@ -40,35 +35,15 @@ VERSIONS = {"shard": 1, "measure": 1, "publish": 1}
 PROCESSOR_FILES = [*TOKENIZER_FILES, "*.jinja"]
 
 
-@dataclass
-class MediaBuild:
-    """Lives for one run, and lists the raw files once. With a read-only `root`, it changes nothing."""
-
-    settings: Pipeline
-    name: str
-    root: Place
-    meters: dict[str, Meter] = field(default_factory=dict)
-    """The work that this run did, by activity."""
+class MediaBuild(SourceHome):
+    """It lists the raw files once."""
 
     @property
     def source(self) -> MediaSource:
         return self.settings.multimodal_sources[self.name]
 
-    @property
-    def home(self) -> Place:
-        return self.root / self.name
-
-    @property
-    def work(self) -> Place:
-        return self.home / "work"
-
     def workers(self, *inputs: str) -> Workers:
         return workers_for(self.settings, self.root, *inputs)
-
-    @contextmanager
-    def track(self, activity: str, total: int, unit: str) -> Iterator[Meter]:
-        with track(f"{self.name}: {activity}", total, unit) as self.meters[activity]:
-            yield self.meters[activity]
 
     @cached_property
     def listing(self) -> MediaListing:
@@ -114,9 +89,6 @@ class MediaBuild:
     def published(self) -> MediaDataset | None:
         return load_manifest(self.home / "current.json", MediaDataset)
 
-    def is_whole(self, dataset: MediaDataset) -> bool:
-        return is_whole(self.root, cast(Dataset, dataset))
-
     def why_stale(self) -> list[str]:
         """Empty if the published dataset is what a run would publish now."""
         raw_state, recipe = self.raw_state, self.recipe  # Either may be a user's error, published or not.
@@ -125,7 +97,7 @@ class MediaBuild:
             return ["nothing is published yet"]
         if dataset.source != self.name:
             return [f"it was published as '{dataset.source}'"]
-        reasons = list(_differences(dataset.settings, recipe))
+        reasons = list(differences(dataset.settings, recipe))
         if not plan:
             reasons.append("the record of its files is gone")
         elif plan.raw_state != raw_state:
@@ -136,7 +108,7 @@ class MediaBuild:
                 reasons.append("the files as last read are not published")
         if limit := self.limit_passed(dataset.read, dataset.dropped):
             reasons.append(f"more of its records are dropped than {limit} allows")
-        if not self.is_whole(dataset):
+        if not is_whole(self.root, dataset):
             reasons.append("files of the published dataset are missing or damaged")
         return reasons
 
@@ -145,7 +117,7 @@ class MediaBuild:
         return next((name for name, count in counts.items() if count / read > getattr(self.source, name)), None)
 
     def accounting_faults(self, dataset: MediaDataset) -> list[str]:
-        faults = check_accounting(self.root, cast(Dataset, dataset))
+        faults = check_accounting(self.root, dataset)
         if (held := sum(dataset.splits.values())) != dataset.kept:
             faults.append(f"its shards hold {held:,} samples, but {dataset.kept:,} were kept")
         return faults
@@ -170,15 +142,15 @@ class MediaBuild:
                     f"{self.home / 'current.json'} is missing or damaged. Run the pipeline before cleaning."
                 )
             return {}
-        if changed := list(_differences(dataset.settings, self.recipe)):
+        if changed := list(differences(dataset.settings, self.recipe)):
             raise UserError(f"What is published is not what the settings ask for ({changed[0]}). Run before cleaning.")
-        found = {"old datasets": _others(self.home / "datasets", {dataset.fingerprint})}
+        found = {"old datasets": all_but(self.home / "datasets", {dataset.fingerprint})}
         if plan and self._is_up_to_date():
             parts = {part.key for part in plan.parts}
             shards = {path.rpartition("/")[2].partition(".")[0] for path in dataset.files}
             used = {"records": parts, "fates": parts, "shards": shards, "totals": {plan.fingerprint}}
             used |= {"lengths": {self.lengths.name}, f"lengths/{self.lengths.name}": shards}
-            found["intermediate files"] = [file for name in used for file in _others(self.work / name, used[name])]
+            found["intermediate files"] = [file for name in used for file in all_but(self.work / name, used[name])]
         return {kind: places for kind, places in found.items() if places}
 
     def profile(self, dataset: MediaDataset) -> Profile | None:

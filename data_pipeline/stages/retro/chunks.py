@@ -23,7 +23,7 @@ from data_pipeline.formats.published import Dataset
 from data_pipeline.formats.ragged import Ragged, offsets_of
 from data_pipeline.retro.chunks import Reader, chunk_counts, cut
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.chain import _stage
+from data_pipeline.stages.repair import stage
 from data_pipeline.stages.retro.names import Chunks, Embedding, chunks_folder, vectors_folder
 from data_pipeline.stages.retro.opening import open_embedder, require_faiss
 from data_pipeline.stages.retro.status import current_chunks
@@ -59,7 +59,7 @@ class _Task:
     block: Place
 
 
-@_stage
+@stage
 def embed_chunks(build: Build) -> Chunks | None:
     """None while the source's dataset is not up to date."""
     assert build.settings.retro

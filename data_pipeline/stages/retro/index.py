@@ -19,7 +19,7 @@ from data_pipeline.retro.chunks import chunk_counts, first_documents
 from data_pipeline.retro.published import INDEX_MANIFEST, ChunkIndex, Shelf
 from data_pipeline.retro.recall import choose_nprobe, measure
 from data_pipeline.retro.samples import open_samples
-from data_pipeline.stages.build import workers_for
+from data_pipeline.stages.home import workers_for
 from data_pipeline.stages.retro import blocks
 from data_pipeline.stages.retro.blocks import Block, Part
 from data_pipeline.stages.retro.names import Chunks, Wanted

@@ -18,7 +18,7 @@ from data_pipeline.retro.index import Index, faiss_threads
 from data_pipeline.retro.nearest import Barred, nearest
 from data_pipeline.retro.published import NEIGHBORS_MANIFEST, ChunkIndex, Neighbors, Queried
 from data_pipeline.retro.samples import open_samples
-from data_pipeline.stages.build import workers_for
+from data_pipeline.stages.home import workers_for
 from data_pipeline.stages.retro.index import indexed_keys
 from data_pipeline.stages.retro.names import Chunks, Wanted
 from data_pipeline.stages.retro.opening import open_embedder, open_stored_index

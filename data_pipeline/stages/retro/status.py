@@ -5,7 +5,7 @@ from data_pipeline.formats.published import BLEND_MANIFEST, Blend
 from data_pipeline.retro.published import INDEX_MANIFEST, NEIGHBORS_MANIFEST, RETRO, ChunkIndex, Neighbors
 from data_pipeline.stages.blend import Waiting, is_published, wanted_blend
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.clean import _others
+from data_pipeline.stages.clean import all_but
 from data_pipeline.stages.retro.names import Chunks, Embedding, Wanted, chunks_folder, vectors_folder
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.output import open_output
@@ -40,9 +40,9 @@ def unused_chunks(build: Build) -> list[Place]:
         return []
     vectors = vectors_folder(build.root, build.name)
     return [
-        *_others(chunks_folder(build.root, build.name), {chunks.fingerprint}),
-        *_others(vectors, {chunks.embedding}),
-        *_others(vectors / chunks.embedding, {block.partition(".")[0] for block in chunks.blocks}),
+        *all_but(chunks_folder(build.root, build.name), {chunks.fingerprint}),
+        *all_but(vectors, {chunks.embedding}),
+        *all_but(vectors / chunks.embedding, {block.partition(".")[0] for block in chunks.blocks}),
     ]
 
 
@@ -52,8 +52,8 @@ def unused_retro(settings: Pipeline, root: Place) -> list[Place]:
     if not (isinstance(wanted, Wanted) and current_index(root, wanted) and current_neighbors(root, wanted)):
         return []
     return [
-        *_others(root / RETRO / "indexes", {(root / wanted.folder).name}),
-        *_others(root / RETRO / "neighbors", {wanted.neighbors}),
+        *all_but(root / RETRO / "indexes", {(root / wanted.folder).name}),
+        *all_but(root / RETRO / "neighbors", {wanted.neighbors}),
     ]
 
 

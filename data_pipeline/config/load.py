@@ -12,8 +12,9 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from data_pipeline.config.multimodal import MediaSource
-from data_pipeline.config.pipeline import Pipeline, Source
+from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.config.section import Blank
+from data_pipeline.config.source import Source
 from data_pipeline.errors import UserError
 
 CONFIG_VARIABLE = "DATA_PIPELINE_CONFIG"

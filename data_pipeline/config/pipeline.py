@@ -4,120 +4,29 @@ Every setting goes into the fingerprint of the results that depend on it. Only `
 source's `max_unreadable` change no result.
 """
 
-import os
 import re
 from collections.abc import Collection
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import (
     Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
     ValidationError,
     field_validator,
     model_validator,
 )
 
-from data_pipeline.config.blend import Blending, Split
+from data_pipeline.config.blend import Blending
 from data_pipeline.config.curation import Curation, priority_order
+from data_pipeline.config.execution import Execution
 from data_pipeline.config.exports import Exports
+from data_pipeline.config.models import Scoring, Tokenizer
 from data_pipeline.config.multimodal import MediaSource
-from data_pipeline.config.reading import Reading
 from data_pipeline.config.retro import Retro
-from data_pipeline.config.sampling import AFTER_SCORING, Sampling, Share
+from data_pipeline.config.sampling import AFTER_SCORING, Sampling
 from data_pipeline.config.section import Location, Section
+from data_pipeline.config.source import Source
 
 RESERVED_NAMES = ("blend", "report.html")
-
-
-class Tokenizer(Section):
-    name: Location
-    """A Hugging Face name, a folder, or a file: `tokenizer.json`, a SentencePiece model or tiktoken ranks."""
-    revision: str | None = None
-    """Branch, tag or commit on the hub. Whatever it means at first use stays pinned in the output folder."""
-    bos: bool | None = None
-    """Start each document with BOS. Default: as the tokenizer's own template does."""
-    eod: str | None = None
-    """The token that ends each document. Default: the tokenizer's EOS, else its SEP."""
-    parse_special_tokens: bool = False
-    """Turn text that spells a special token into that token, instead of treating it as ordinary text."""
-    pattern: str | None = None
-    """For tiktoken ranks: the name of the pattern that splits the text, or a regular expression."""
-    special_tokens: dict[str, NonNegativeInt] | None = None
-    """For a `.tiktoken` file that is not one of OpenAI's: each special token and its id."""
-
-
-class Scoring(Section):
-    model: Location = "HuggingFaceTB/SmolLM2-135M"
-    """The reference causal language model: a Hugging Face name or a folder."""
-    revision: str | None = None
-    """As for the tokenizer."""
-    window: Annotated[int, Field(ge=2)] = 1024
-    """Tokens in one pass of the model, the start token included. Capped by the model's context."""
-    overlap: NonNegativeInt = 0
-    """Tokens of earlier context in each window after the first."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """`auto` takes bf16 where the hardware has it and the model agrees with fp32."""
-    adaptive: bool = False
-    """Stop scoring a long document once it is clearly on one side of every cut."""
-
-    @model_validator(mode="after")
-    def _leaves_room(self) -> Self:
-        if self.overlap > self.window - 2:
-            raise ValueError(f"an overlap of {self.overlap} leaves no new tokens in a window of {self.window}")
-        return self
-
-
-class Execution(Section):
-    engine: Literal["local", "ray"] = "local"
-    """Where the work runs. `ray` joins the cluster at $RAY_ADDRESS, or starts one on this machine."""
-    workers: PositiveInt | None = None
-    """CPU cores to use. Default: all."""
-    device: str = "auto"
-    """Where scoring runs: `auto` (every visible GPU, else the CPU), `cpu`, `cuda` or `cuda:N`."""
-
-    @field_validator("device")
-    @classmethod
-    def _is_a_device(cls, device: str) -> str:
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-            raise ValueError(f"expected auto, cpu, cuda or cuda:N, not '{device}'")
-        return device
-
-    @model_validator(mode="after")
-    def _leaves_the_choice_to_ray(self) -> Self:
-        if self.engine == "ray" and ":" in self.device:
-            raise ValueError("Ray hands out the GPUs, so the device is auto, cpu or cuda")
-        return self
-
-
-class Source(Reading):
-    kind: Literal["text", "multimodal"] = "text"
-    weight: PositiveFloat | None = None
-    """This source's share of the blend's tokens."""
-    max_epochs: PositiveFloat | None = None
-    """In place of `blend.max_epochs`, for this source."""
-    use_for: Split = "train"
-    """`valid` or `test` holds the whole source out of training."""
-    max_unreadable: Share = 0.001
-    """Fail if more than this share of the records cannot be read."""
-    sampling: Sampling = Sampling()
-    """Overrides of the top-level `sampling`, key by key."""
-    curation: Curation | None = Curation()
-    """Overrides of the top-level `curation`, likewise. `null` turns it off for this source."""
-    exports: Exports | None = Exports()
-    """Likewise."""
-
-    def stated(self) -> dict[str, Any]:
-        """The settings for reading that differ from their defaults, without any local path."""
-        stated = self.model_dump(mode="json", include=set(Reading.model_fields) - {"path"}, exclude_defaults=True)
-        return {key: value for key, value in stated.items() if not (key == "dataset" and os.path.isabs(value))}
-
-    def reading_options(self) -> dict[str, Any]:
-        """The settings that decide what one file's bytes are read as."""
-        # A hub dataset's listing is stored, so what it leaves out counts too.
-        ignored = {"path", "limit"} if self.dataset else {"path", "limit", "exclude"}
-        return self.model_dump(mode="json", include=set(Reading.model_fields) - ignored)
 
 
 class Pipeline(Section):

@@ -20,8 +20,9 @@ from functools import cached_property
 from typing import Any
 
 from data_pipeline.config.curation import Curation
-from data_pipeline.config.pipeline import Pipeline, Source
+from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.config.sampling import Sampling
+from data_pipeline.config.source import Source
 from data_pipeline.execution.shards import Workers
 from data_pipeline.formats.published import Dataset
 from data_pipeline.readers.listing import Listing, RawFile, list_source

@@ -33,12 +33,10 @@ with warnings.catch_warnings(action="ignore"):
     from megatron.core.datasets.utils import get_blend_from_list
 
 LENGTH, SEED, ROUNDS = 2048, 1234, 3
-FLAGS = {
-    "reset_position_ids": True,
-    "reset_attention_mask": False,
-    "eod_mask_loss": True,
-    "create_attention_mask": False,
-}
+DEFAULTS = {"reset_position_ids": False, "reset_attention_mask": False, "eod_mask_loss": False}
+NO_MASK = DEFAULTS | {"reset_position_ids": True, "eod_mask_loss": True, "create_attention_mask": False}
+# With the samples to time: a mask makes them far slower.
+SETTINGS = {"no mask": (NO_MASK, 8192), "defaults": (DEFAULTS, 512), "all on": (dict.fromkeys(DEFAULTS, True), 128)}
 
 
 def write_dataset(prefix: Path, documents: list[np.ndarray], tokens: int, *, hollow: bool = False) -> str:
@@ -60,13 +58,13 @@ def weighted(prefixes: list[str]) -> list[str]:
 
 def ours(blend: list[str], samples: int, eod: int, **options):
     sizes = samples, 0, 0
-    return build_gpt_datasets(blend, sequence_length=LENGTH, eod=eod, split="100", samples=sizes, **FLAGS, **options)[0]
+    return build_gpt_datasets(blend, sequence_length=LENGTH, eod=eod, split="100", samples=sizes, **options)[0]
 
 
-def megatron(blend: list[str], samples: int, eod: int):
+def megatron(blend: list[str], samples: int, eod: int, **options):
     tokenizer = SimpleNamespace(eod=eod, eos=eod, vocab_size=1 << 17, special_tokens_dict={}, unique_identifiers={})
     given = {"random_seed": SEED, "sequence_length": LENGTH, "split": "100", "tokenizer": tokenizer}
-    config = GPTDatasetConfig(blend=get_blend_from_list(blend), **given, **FLAGS)
+    config = GPTDatasetConfig(blend=get_blend_from_list(blend), **given, **options)
     return BlendedMegatronDatasetBuilder(GPTDataset, [samples, 0, 0], lambda: True, config).build()[0]
 
 
@@ -83,12 +81,12 @@ def rates(count: int, *sides: Callable[[], Iterable]) -> str:
     return f"{peer:9,.0f} {own:9,.0f}  ratio {own / peer:.1f}"
 
 
-def batches(folder: Path, documents: list[np.ndarray], eod: int, samples: int = 8192) -> None:
-    prefixes = [write_dataset(folder / f"text{number}", documents, 20_000_000) for number in range(3)]
+def batches(folder: Path, documents: list[np.ndarray], eod: int) -> None:
+    blend = weighted([write_dataset(folder / f"text{number}", documents, 20_000_000) for number in range(3)])
     print("Samples a second: megatron-core in a DataLoader, dataset.loader")
-    for name, blend in (("one dataset", prefixes[:1]), ("blend of 3", weighted(prefixes))):
-        peer, own = megatron(blend, samples, eod), ours(blend, samples, eod)
-        expected, got = next(iter(DataLoader(peer, 64))), next(iter(own.loader(64)))
+    for name, (options, samples) in SETTINGS.items():
+        peer, own = megatron(blend, samples, eod, **options), ours(blend, samples, eod, **options)
+        expected, got = next(iter(DataLoader(peer, 32))), next(iter(own.loader(32)))
         assert all(torch.equal(got[key], expected[key]) for key in expected)
         for size in (1, 8, 32):
             sides = [partial(islice, loader, samples // size) for loader in (DataLoader(peer, size), own.loader(size))]
@@ -102,7 +100,7 @@ def indices(folder: Path, documents: list[np.ndarray], eod: int) -> None:
         tokens = samples * LENGTH // members // 2
         prefixes = [write_dataset(scratch / str(number), documents, tokens, hollow=True) for number in range(members)]
         given = weighted(prefixes) if members > 1 else prefixes, samples, eod
-        own, peer = timed(partial(ours, *given)), timed(partial(megatron, *given))
+        own, peer = timed(partial(ours, *given)), timed(partial(megatron, *given, **DEFAULTS))
         cached = timed(partial(ours, *given, cache=scratch / "cache"))
         print(
             f"  {f'{samples:,} samples from {members}':32}{peer:9.3f} {own:9.3f} {cached:9.3f}  ratio {peer / own:.1f}"

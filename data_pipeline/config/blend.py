@@ -1,6 +1,7 @@
 """The `blend` section: how many tokens a training run draws, and how often it may pass over a source."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Literal, get_args
 
@@ -18,6 +19,15 @@ class Blending(Section):
     """Tokens that training draws in all. Default: as many as the training sources hold."""
     max_epochs: PositiveFloat | None = None
     """The most passes over any one source. What a source cannot give is drawn from the others."""
+
+
+def shares_in(split: object) -> list[str]:
+    """The numbers of a split such as `98,1,1`, or of a list of them. Raises ValueError."""
+    shares = list(map(str, split)) if isinstance(split, list | tuple) else re.findall(r"[^,/\s]+", str(split))
+    numbers = all(re.fullmatch(r"\d+\.?\d*|\.\d+", share) for share in shares)
+    if not (numbers and len(shares) <= 3 and any(map(float, shares))):
+        raise ValueError(f"expected up to three shares, such as 98,1,1, not '{split}'")
+    return shares
 
 
 def limit_of(tokens: int, max_epochs: float | None) -> float:

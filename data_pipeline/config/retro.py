@@ -1,11 +1,11 @@
 """The `retro` section: the chunks that can be retrieved, their index, and the samples that are given neighbours."""
 
-import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from data_pipeline.config.blend import shares_in
 from data_pipeline.config.sampling import Share
 from data_pipeline.config.section import Count, CountOrZero, Location, Section
 
@@ -46,9 +46,7 @@ class Retro(Section):
     def _is_three_shares(cls, split: Any) -> str | None:
         if split is None:
             return None
-        shares = re.split(r"\s*[,/\s]\s*", " ".join(map(str, split)) if isinstance(split, list) else str(split).strip())
-        if len(shares) > 3 or not all(re.fullmatch(r"\d+\.?\d*|\.\d+", share) for share in shares):
-            raise ValueError(f"expected up to three shares, such as 98,1,1, not '{split}'")
+        shares = shares_in(split)
         if not float(shares[0]):
             raise ValueError("the first share is that of training, and cannot be 0")
         return ",".join(shares)

@@ -2,14 +2,13 @@
 
 import math
 import os
-import re
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from data_pipeline.config.blend import SPLITS
+from data_pipeline.config.blend import SPLITS, shares_in
 from data_pipeline.errors import UserError
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.training.cache import Folder, cached
@@ -78,9 +77,10 @@ def open_tokens(prefix: str, options: Options) -> IndexedDataset:
 
 def divided(datasets: Sequence[IndexedDataset], split: str, names: Sequence[str] = ()) -> list[list[Part]]:
     """For each split, its part of every dataset; nothing if it has no share."""
-    shares = [_number(word) for word in re.findall(r"[.0-9]+", str(split))]
-    if len(shares) > 3 or None in shares or not any(shares) or re.search(r"(^|[^\d.])-|\de", str(split)):
-        raise UserError(f"split={split!r}: expected up to three shares, such as '98,1,1'")
+    try:
+        shares = [float(share) for share in shares_in(split)]
+    except ValueError as error:
+        raise UserError(f"split: {error}") from None
     edges = accumulate(normalized([*shares, 0, 0][:3]).tolist(), initial=0.0)
     named = list(zip(datasets, names or [data.prefix for data in datasets], strict=True))
     return [

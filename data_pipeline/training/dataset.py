@@ -75,8 +75,8 @@ class GPTDataset:
         if not len(items):
             batch["loss_mask"][:] = 0
         if self.turns:
-            batch["dataset_id"] = np.array(members, np.int16)
-        return {key: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for key, v in batch.items()}
+            batch["dataset_id"] = torch.from_numpy(np.array(members, np.int16))
+        return batch
 
     def loader(self, batch_size: int, *, cu_seqlens: bool = False, **options: Any) -> "Loader":
         """Batches of `batch_size` for one rank. `options` are those of `loader_of` and of PyTorch's `DataLoader`."""
@@ -118,7 +118,7 @@ class GPTDataset:
             members.append(member)
             touched.append(sequences)
             spans[member] += own
-        read = {member: iter(self.members[member].data.read(own)) for member, own in spans.items()}
+        read = {member: iter(self.members[member].part.data.read(own)) for member, own in spans.items()}
         pieces, window = [], self.options.window
         for member, sequences in zip(members, touched, strict=True):
             row = [next(read[member]) for _ in sequences]

@@ -29,6 +29,11 @@ class IndexedDataset:
 
     def __init__(self, prefix: Folder, *, multimodal: bool = False, cache: Folder | None = None) -> None:
         place = open_output(os.fspath(prefix))
+        if place.with_suffix(".idx").size() is None:
+            raise DamagedFile(
+                f"{place}.idx is missing. A dataset is named by the path of its .bin and .idx, without the extension; "
+                "`open_gpt_datasets` opens a pipeline's output folder."
+            )
         self.prefix, self.multimodal, self._cache = str(place), multimodal, cache
         self.index = open_index(place) if place.is_local else _remote_index(place, cache or default_cache())
         if multimodal and self.index.modes is None and len(self):
@@ -118,8 +123,6 @@ def _fetch(place: Place, ranges: list[tuple[int, int]]) -> list[bytes]:
 def _remote_index(prefix: Place, cache: Folder) -> Index:
     """Through a local copy, named by the object's version so that it cannot be stale."""
     idx = prefix.with_suffix(".idx")
-    if idx.size() is None:
-        raise DamagedFile(f"{idx} is missing")
     with locked(cache, f"{fingerprint(str(idx), idx.fs.ukey(idx.path))}.idx") as copy:
         try:
             return open_index(prefix, copy=copy)

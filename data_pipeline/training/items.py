@@ -1,6 +1,6 @@
 """From windows of tokens to what a model takes, for a whole batch at once."""
 
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -13,44 +13,69 @@ FILLER = -1
 
 
 def items_of(windows: np.ndarray, options: Options, *, cu_seqlens: bool = False) -> dict[str, Any]:
-    """Arrays with a row for each window. None of them shares memory with another, or with an earlier batch."""
+    """Tensors with a row for each window. Writing to one changes no other, and no other batch."""
+    import torch
+
     rows, length = len(windows), options.sequence_length
-    tokens, labels = windows[:, :length].astype(np.int64), np.empty((rows, length), np.int64)
-    labels[:, : options.window - 1] = windows[:, 1:]
+    inputs = windows[:, :length]
+    tokens, labels = inputs.astype(np.int64), windows[:, 1:].astype(np.int64)
     loss_mask = np.empty((rows, length), np.float32)
     loss_mask.fill(1)
     if not options.extra:
-        labels[:, -1] = loss_mask[:, -1] = 0
+        labels = np.pad(labels, ((0, 0), (0, 1)))
+        loss_mask[:, -1] = 0
     # In the batch's tokens laid end to end, as are the boundaries.
-    eods = (windows[:, :length] == options.eod).ravel().nonzero()[0]
+    eods = (inputs == options.eod).ravel().nonzero()[0]
     if options.eod_mask_loss:
-        loss_mask.reshape(-1)[eods] = 0
-    pads = [FILLER] if FILLER in windows[:, -1].tolist() else []
-    for pad in pads if options.pad in (None, options.eod) else [*pads, options.pad]:
-        loss_mask[labels == pad] = 0
-        tokens[tokens == pad] = labels[labels == pad] = 0
+        loss_mask.put(eods, 0)
+    if FILLER in windows[:, -1].tolist():
+        _blank(FILLER, tokens, labels, loss_mask)
+    if options.pad not in (None, options.eod):
+        _blank(options.pad, tokens, labels, loss_mask)
 
-    rows_only = list(range(0, rows * length + 1, length))
-    documents = sorted({*rows_only, *(eods + 1).tolist()})
-    batch: dict[str, Any] = {"tokens": tokens, "labels": labels, "loss_mask": loss_mask}
-    batch["position_ids"] = _positions(documents if options.reset_position_ids else rows_only, length)
-    if options.reset_attention_mask if options.create_attention_mask is None else options.create_attention_mask:
-        batch["attention_mask"] = _blocked(documents if options.reset_attention_mask else rows_only, length)
+    rows_only = range(0, rows * length + 1, length)
+    documents = sorted({*rows_only, *[eod + 1 for eod in eods.tolist()]})
+    positions = _positions(documents if options.reset_position_ids else rows_only, length)
+    batch: dict[str, Any] = {
+        "tokens": torch.from_numpy(tokens),
+        "labels": torch.from_numpy(labels),
+        "loss_mask": torch.from_numpy(loss_mask),
+        "position_ids": torch.from_numpy(positions),
+    }
+    if options.create_attention_mask and options.reset_attention_mask:
+        batch["attention_mask"] = torch.from_numpy(_blocked(documents, length))
+    elif options.create_attention_mask:
+        # Copied only if it is written to. It is hundreds of times the size of the rest, and many models ignore it.
+        batch["attention_mask"] = torch._lazy_clone(_causal(rows, length))
     if cu_seqlens:
-        batch["cu_seqlens"] = np.array(documents, np.int32)
+        batch["cu_seqlens"] = torch.tensor(documents, dtype=torch.int32)
         batch["max_seqlen"] = max(stop - start for start, stop in pairwise(documents))
     return batch
 
 
-def _positions(boundaries: list[int], length: int) -> np.ndarray:
+def _blank(pad: int | None, tokens: np.ndarray, labels: np.ndarray, loss_mask: np.ndarray) -> None:
+    loss_mask[labels == pad] = 0
+    tokens[tokens == pad] = labels[labels == pad] = 0
+
+
+def _positions(boundaries: list[int] | range, length: int) -> np.ndarray:
     """Rows of `length`, counting from 0 at each boundary."""
-    counted = _counted(length)
-    return np.concatenate([counted[: stop - start] for start, stop in pairwise(boundaries)]).reshape(-1, length)
+    counting = _counting(length)
+    return np.concatenate([counting[: stop - start] for start, stop in pairwise(boundaries)]).reshape(-1, length)
 
 
 @cache
-def _counted(length: int) -> np.ndarray:
+def _counting(length: int) -> np.ndarray:
     return np.arange(length, dtype=np.int64)
+
+
+@lru_cache(maxsize=2)  # For training and validation.
+def _causal(rows: int, length: int) -> Any:
+    import torch
+
+    # Whatever the mode and default device of the first caller.
+    with torch.inference_mode(False):
+        return torch.ones(length, length, dtype=torch.bool, device="cpu").triu_(1).repeat(rows, 1, 1, 1)
 
 
 def _blocked(boundaries: list[int], length: int) -> np.ndarray:

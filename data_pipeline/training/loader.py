@@ -3,9 +3,11 @@
 The ranks together read the items in order, so one number says how far a run is.
 """
 
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -53,8 +55,10 @@ class RankBatches:
 
     def __iter__(self) -> Iterator[range]:
         for first in self._firsts():
-            held = min(self.step, self.size - first)
-            yield range(*(first + -(-held * rank // self.world_size) for rank in (self.rank, self.rank + 1)))
+            start, stop = self.rank * self.batch_size, (self.rank + 1) * self.batch_size
+            if (held := self.size - first) < self.step:
+                start, stop = (math.ceil(held * rank / self.world_size) for rank in (self.rank, self.rank + 1))
+            yield range(first + start, first + stop)
 
     def _firsts(self) -> range:
         return range(self.start, self.size - (self.step - 1 if self.drop_last else 0), self.step)
@@ -82,7 +86,7 @@ class Loader(DataLoader):
         # With a generator of its own, starting a pass leaves the model's random numbers as they were.
         options = {"collate_fn": unchanged, "generator": torch.Generator(), **options}
         super().__init__(_Batches(fetch), batch_size=None, sampler=batches, in_order=True, **options)
-        self._batches, self._identity = batches, identity
+        self._fetch, self._batches, self._identity = fetch, batches, identity
         self.position = batches.start
         """The items that all ranks together have been handed. What workers have read ahead does not count."""
 
@@ -90,8 +94,9 @@ class Loader(DataLoader):
         self.position = self._batches.start
         # PyTorch's own iterator costs half as much as a small batch, so it is left out where it has nothing to do.
         plain = not (self.num_workers or self.pin_memory) and self.collate_fn is unchanged
-        for batch in map(self.dataset.__getitem__, self._batches) if plain else super().__iter__():
-            self.position = min(self.position + self._batches.step, self._batches.size)
+        step, size = self._batches.step, self._batches.size
+        for batch in map(self._fetch, self._batches) if plain else super().__iter__():
+            self.position = min(self.position + step, size)
             yield batch
         self._batches.start = 0
 
@@ -106,6 +111,6 @@ class Loader(DataLoader):
                 "sequence length or seed differ. To go on from it all the same, load only its 'position'."
             )
         position = state.get("position")
-        if not isinstance(position, int) or not 0 <= position <= self._batches.size:
+        if not isinstance(position, Integral) or not 0 <= position <= self._batches.size:
             raise UserError(f"The saved position is {position!r}, and the dataset has {self._batches.size:,} samples")
-        self.position = self._batches.start = position
+        self.position = self._batches.start = int(position)

@@ -76,14 +76,6 @@ class Member:
     samples: np.ndarray
     """Item i is sample `samples[i]`."""
 
-    @property
-    def data(self) -> IndexedDataset:
-        return self.part.data
-
-    @property
-    def sequences(self) -> range:
-        return self.part.sequences
-
     def __len__(self) -> int:
         return len(self.samples)
 

@@ -22,8 +22,8 @@ class Options(Section):
     """Block attention across an EOD."""
     eod_mask_loss: bool = False
     """No loss where the input is an EOD."""
-    create_attention_mask: bool | None = None
-    """Default: only with `reset_attention_mask`, since a causal model needs no other."""
+    create_attention_mask: bool = True
+    """Off spares memory for a model that makes its own."""
     add_extra_token_to_sequence: bool = True
     """Read one token more, as the last label."""
     drop_last_partial_validation_sequence: bool = True

@@ -39,10 +39,14 @@ def open_gpt_datasets(
     Without a number of samples, the training set draws the blend's tokens, and the others hold each sample once.
     `phases`, each with the keys of `Phase`, make the training set a curriculum.
     """
+    if not all(isinstance(phase, Mapping) for phase in phases):
+        raise UserError(f"phases={phases!r}: expected a list with a dict for each phase")
     root = open_output(os.fspath(output))
     blend = load_manifest(root / BLEND_MANIFEST, Blend)
     if not (blend and blend.sources):
-        raise UserError(f"{root} has no published blend. Run the pipeline until every source is up to date.")
+        raise UserError(
+            f"{root} has no published blend. Give a pipeline's `output`, and run it until every source is up to date."
+        )
     datasets = {source.source: _dataset(root, source) for source in blend.sources}
     eod = datasets[blend.sources[0].source].eod_id
     given = checked(Options, **{"sequence_length": sequence_length, "eod": eod} | options)

@@ -31,6 +31,12 @@ def run(project, *overrides):
     return find_neighbors(project.settings(*overrides))
 
 
+def flip_a_byte(path, at=None):
+    content = bytearray(path.read_bytes())
+    content[at or len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
 def check_against_brute_force(project, training, split="train"):
     """`training` is how many documents of each source are in the training split."""
     tokenizer, folder = AutoTokenizer.from_pretrained(project.model), project.settings().retro.model

@@ -1,5 +1,8 @@
 """Retro as users reach it: through Dagster, the commands and the manual."""
 
+import re
+from pathlib import Path
+
 import pytest
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
@@ -10,7 +13,7 @@ from data_pipeline.orchestration.project import JOB, build_definitions
 from data_pipeline.stages.retro.search import search
 from data_pipeline_tests import tiny
 from data_pipeline_tests.orchestration.test_assets import by_asset
-from data_pipeline_tests.retro.pipeline import run
+from data_pipeline_tests.retro.pipeline import embed, flip_a_byte, run
 from data_pipeline_tests.test_docs import blocks
 
 
@@ -56,6 +59,29 @@ def test_run_adds_retro_to_a_finished_output_and_the_manuals_examples_work(retro
     names = {}
     exec(blocks("docs/retro.md", "python")[0], names)
     assert names["batch"]["neighbor_tokens"].shape == (4, 32, 2, 128)
+
+
+def test_verify_names_each_fault_and_its_advice_mends_it(retro):
+    def verify():
+        result = CliRunner().invoke(app, ["verify", "--config", str(retro.config)], catch_exceptions=False)
+        faults = re.findall(r"retro: (\S+) .*Delete that file and run again", result.stderr)
+        assert result.exit_code == bool(faults), result.output
+        return [Path(fault) for fault in faults]
+
+    retro.write("a.jsonl", tiny.texts(20))
+    folder, home = retro.out / run(retro).folder, retro.out / "_retro"
+    (index,) = home.glob("indexes/*/index.faiss")
+    for files in ([index, folder / "valid-000000000000.parquet"], [home / "index.json", home / "current.json"]):
+        sound = [file.read_bytes() for file in files]
+        for file in files:
+            flip_a_byte(file, 60)  # The middle of a small table is its footer, where not every bit matters.
+        assert verify() == files
+        for file in files:
+            file.unlink()
+        command(retro, "run")
+        assert ([file.read_bytes() for file in files], verify()) == (sound, [])
+    embed(retro, "blend.token_budget=1K")
+    assert verify() == [home / "current.json"]
 
 
 def test_search_traces_a_chunk_to_its_line_and_refuses_what_it_cannot_answer(retro):

@@ -21,7 +21,7 @@ from data_pipeline.stages.retro.status import (
 )
 from data_pipeline.store.output import claim
 from data_pipeline_tests import tiny
-from data_pipeline_tests.retro.pipeline import CHUNK, check_against_brute_force, embed, run
+from data_pipeline_tests.retro.pipeline import CHUNK, check_against_brute_force, embed, flip_a_byte, run
 
 TEXTS = tiny.texts(30, longest=80)
 IVF = "retro.index=IVF4,Flat", "retro.nprobe=4"
@@ -34,12 +34,6 @@ def chunks_in(sequences):
 def results(project):
     files = sorted(path for path in (project.out / "_retro").rglob("*") if path.is_file())
     return {str(path.relative_to(project.out)): path.read_bytes() for path in files}
-
-
-def flip_a_byte(path):
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
 
 
 @pytest.mark.parametrize("index", [(), IVF])
@@ -199,7 +193,7 @@ def test_without_faiss_the_error_comes_first_and_says_how_to_install_it(retro, m
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: None if name == "faiss" else find(name, *rest))
     retro.write("a.jsonl", TEXTS[:3])
-    with pytest.raises(UserError, match=r"pip install 'data-pipeline\[retro\]'"):
+    with pytest.raises(UserError, match=r'In a clone .* pip install "\.\[retro\]"'):
         embed(retro)
     assert retro.current()["kept"] == 3
     assert not (retro.out / "web/work/vectors").exists()

@@ -13,7 +13,7 @@ with warnings.catch_warnings(action="ignore"):  # It misses its optional GPU lib
     from megatron.core.datasets.utils import get_blend_from_list
 
 EOD = 999
-FLAGS = ("reset_position_ids", "reset_attention_mask", "eod_mask_loss", "create_attention_mask")
+FLAGS = ("reset_position_ids", "reset_attention_mask", "eod_mask_loss")
 
 
 def write_documents(prefix, documents, dtype=np.uint16, modes=None):

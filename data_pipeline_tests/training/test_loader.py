@@ -2,6 +2,7 @@ import io
 import pickle
 from itertools import islice, pairwise
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -66,13 +67,24 @@ def test_resuming_ignores_what_workers_read_ahead(splits):
     assert torch.equal(torch.get_rng_state(), chance)
 
 
+@pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_model_may_write_to_its_causal_mask(splits, workers):
+    causal = torch.ones(5, 1, 8, 8).tril() == 0
+    with torch.inference_mode():
+        splits()[0].batch(range(5))
+    for batch in splits()[0].loader(5, num_workers=workers, drop_last=True):
+        assert torch.equal(batch["attention_mask"], causal) and not batch["attention_mask"].is_inference()
+        batch["attention_mask"].logical_not_()
+
+
 def test_a_state_of_another_order_is_refused(splits):
     loader = splits(seed=1)[0].loader(4)
     with pytest.raises(UserError, match="another order"):
         loader.load_state_dict(splits(seed=2)[0].loader(4).state_dict())
     with pytest.raises(UserError, match="has 48 samples"):
         loader.load_state_dict({"position": 49})
-    loader.load_state_dict({"position": 44})
+    loader.load_state_dict({"position": np.int64(44)})
     assert len(loader) == 1
 
 

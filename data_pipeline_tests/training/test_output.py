@@ -140,7 +140,9 @@ def test_bad_phases(built, phase, cause):
         open_gpt_datasets(built.out, sequence_length=LENGTH, phases=[phase])
 
 
-def test_a_folder_without_a_blend(tmp_path):
+def test_a_folder_without_a_blend_and_a_phase_without_a_list(tmp_path):
+    with pytest.raises(UserError, match="a list with a dict for each phase"):
+        open_gpt_datasets(tmp_path, sequence_length=LENGTH, phases={"tokens": "8K"})
     with pytest.raises(UserError, match="no published blend"):
         open_gpt_datasets(tmp_path, sequence_length=LENGTH)
 

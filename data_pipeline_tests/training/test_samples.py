@@ -22,7 +22,7 @@ from data_pipeline_tests.training.files import (
 LENGTHS = st.lists(st.tuples(st.integers(9, 30), st.integers(0, 5)), min_size=8, max_size=14).map(
     lambda pairs: [length for pair in pairs for length in pair]
 )
-SWITCHES = (*FLAGS, "add_extra_token_to_sequence", "drop_last_partial_validation_sequence")
+SWITCHES = (*FLAGS, "create_attention_mask", "add_extra_token_to_sequence", "drop_last_partial_validation_sequence")
 OPTIONS = st.fixed_dictionaries(
     {
         "sequence_length": st.integers(2, 8),
@@ -83,6 +83,13 @@ def test_a_weighted_blend_equals_megatrons(members, samples, options):
     compare(*zip(*members, strict=True), samples=samples, **options)
 
 
+def test_the_defaults_are_megatrons(tmp_path):
+    """It has none for the other three switches, which its trainer leaves off."""
+    prefix, options = write_lengths(tmp_path / "a", [9, 3, 20]), {"split": "100", "samples": (9, 0, 0)}
+    expected = items(megatron_datasets([prefix], sequence_length=4, **options)[0])
+    assert "attention_mask" in expected[0] and items(build([prefix], **options)[0]) == expected
+
+
 def test_the_compiled_loops_equal_megatrons_and_numpys(tmp_path):
     blend = [word for n in range(7) for word in (n + 0.1, write_lengths(tmp_path / str(n), [90, 70, 99]))]
     options = {"sequence_length": 4, "split": "100", "samples": (100_000, 0, 0)}
@@ -123,6 +130,7 @@ def test_no_mask_leaks_between_items(tmp_path):
     expected = items(valid)
     for tensor in valid[0].values():
         tensor.zero_()
+    valid.batch([0])["attention_mask"].numpy().fill(True)
     assert items(valid) == expected and sum(item["loss_mask"].sum() for item in valid) == 10
 
 
@@ -162,6 +170,8 @@ def test_a_member_never_runs_out(tmp_path):
         (["a"], {"split": "0"}, "up to three shares"),
         (["a"], {"split": "9,-1"}, "up to three shares"),
         (["a"], {"split": "1,1e-3"}, "up to three shares"),
+        (["a.bin"], {}, "a.bin.idx is missing.*without the extension"),
+        (["."], {}, "`open_gpt_datasets` opens"),
         (["a"], {"sequence_length": 0}, "sequence_length=0"),
         (["a"], {"eod": 128_001}, "cannot be its EOD"),
         (["a"], {"reset_positions_ids": True}, "did you mean 'reset_position_ids'"),

@@ -16,6 +16,7 @@ from data_pipeline.stages.retro.status import (
     low_recall,
     wanted_retro,
 )
+from data_pipeline.stages.verify import stored_file
 from data_pipeline.store.output import claim
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import is_intact
@@ -50,10 +51,10 @@ def _neighbors(settings: Pipeline, root: Place, wanted: Wanted, chunks: dict[str
     if neighbors := current_neighbors(root, wanted):
         return neighbors
     require_faiss()
-    from data_pipeline.stages.retro.index import is_sound, make_index
+    from data_pipeline.stages.retro.index import make_index
     from data_pipeline.stages.retro.neighbors import make_neighbors
 
-    if not is_sound(root / index.path, index.file):  # FAISS's files have no checksum of their own.
+    if stored_file(root / index.path) != index.file:  # FAISS's files have no checksum of their own.
         index = make_index(settings, root, wanted, chunks)
     return make_neighbors(settings, root, wanted, chunks, index)
 

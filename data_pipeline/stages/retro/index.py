@@ -24,7 +24,8 @@ from data_pipeline.stages.retro import blocks
 from data_pipeline.stages.retro.blocks import Block, Part
 from data_pipeline.stages.retro.names import Chunks, Wanted
 from data_pipeline.stages.retro.opening import open_stored_index
-from data_pipeline.store.fingerprint import checksum, fingerprint
+from data_pipeline.stages.verify import stored_file
+from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import encode_manifest, load_manifest, save_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_arrays
@@ -50,17 +51,13 @@ def make_index(settings: Pipeline, root: Place, wanted: Wanted, chunks: dict[str
     with faiss_index.faiss_threads(settings.execution.workers):
         filled = load_manifest(folder / "filled.json", _Filled)
         measurable = (folder / "queries.parquet").size() and (folder / "exact.parquet").size()
-        if not (filled and measurable and is_sound(folder / INDEX_FILE, filled.file)):
+        if not (filled and measurable and stored_file(folder / INDEX_FILE) == filled.file):
             filled = _fill(root, wanted, chunks, workers_for(settings, root))
             save_manifest(folder / "filled.json", filled, durable=True)
         (folder / "parts").remove()
         index = _measure(root, wanted, chunks, filled)
     (root / INDEX_MANIFEST).update(encode_manifest(index))
     return index
-
-
-def is_sound(place: Place, file: StoredFile) -> bool:
-    return place.size() == file.size and _described(place) == file
 
 
 def indexed_keys(root: Place, shelves: list[Shelf], chunks: dict[str, Chunks]) -> np.ndarray:
@@ -103,16 +100,16 @@ def _fill(root: Place, wanted: Wanted, chunks: dict[str, Chunks], workers: Worke
 
 
 def _training_split(root: Place, wanted: Wanted, chunks: dict[str, Chunks]) -> tuple[list[Shelf], list[Block]]:
-    members = open_samples(root, replace(wanted.samples, counts=(0, 0, 0)))["train"].members
+    parts = [member.part for member in open_samples(root, replace(wanted.samples, counts=(0, 0, 0)))["train"].members]
     prefixes, size = {part.source: part.prefix for part in wanted.blend.sources}, wanted.retro.chunk_length
-    shelves = [Shelf(member.part.name, prefixes[member.part.name], len(member.sequences)) for member in members]
+    shelves = [Shelf(part.name, prefixes[part.name], len(part.sequences)) for part in parts]
     found = []
-    for shelf, member, first in zip(shelves, members, first_documents(shelves), strict=False):
+    for shelf, part, first in zip(shelves, parts, first_documents(shelves), strict=False):
         own = chunks[shelf.source]
         keys, numbers, rows = read_arrays(own.catalogue(root), "key", "block", "row")
         order = np.argsort(numbers[: shelf.documents], kind="stable")
         for at in filter(len, np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)):
-            count = int(chunk_counts(member.data.index.lengths[at], size).sum())
+            count = int(chunk_counts(part.data.index.lengths[at], size).sum())
             found.append(Block(own.block(root, numbers[at[0]]), rows[at], first + at, keys[at], count, own.width, size))
     return shelves, found
 
@@ -132,7 +129,9 @@ def _merge(place: Place, trained: Place, parts: list[Part]) -> StoredFile:
         first, *files = (blocks.on_disk(own, Path(scratch)) for own in (trained, *(part.place for part in parts)))
         with staged.open("wb") as stream:
             faiss_index.merge(first, files, stream)
-    return _described(place)
+    file = stored_file(place)
+    assert file
+    return file
 
 
 def _measure(root: Place, wanted: Wanted, chunks: dict[str, Chunks], filled: _Filled) -> ChunkIndex:
@@ -157,9 +156,3 @@ def _measure(root: Place, wanted: Wanted, chunks: dict[str, Chunks], filled: _Fi
         recall=recall,
         queries=queries,
     )
-
-
-def _described(place: Place) -> StoredFile:
-    with place.open() as stream:
-        digest = checksum(stream)
-        return StoredFile(stream.tell(), digest)

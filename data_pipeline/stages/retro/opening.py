@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def require_faiss() -> None:
     if not importlib.util.find_spec("faiss"):
-        raise UserError("Retro needs FAISS, which is not installed. Run: pip install 'data-pipeline[retro]'")
+        raise UserError('Retro needs FAISS. In a clone of data-pipeline, run: pip install ".[retro]"')
 
 
 def open_embedder(embedding: Embedding, execution: Execution) -> "Embedder":

@@ -44,7 +44,7 @@ class Pretrained:
     def fetch(self, patterns: list[str]) -> Path:
         """The local folder or file, downloaded if need be."""
         if os.path.isabs(self.name):
-            return _with_companions(Path(self.name))
+            return with_companions(Path(self.name))
         # Only weights that are not here yet are worth a progress bar.
         bar = patterns is MODEL_FILES and os.isatty(2) and not any(self.fetch(TOKENIZER_FILES).glob("*.safetensors"))
         return download(self.name, patterns, self.setting, self.version, bar=bar)
@@ -68,7 +68,7 @@ def resolve(root: Place, name: str, revision: str | None, patterns: list[str], s
     return Pretrained(name, version, setting)
 
 
-def _with_companions(path: Path) -> Path:
+def with_companions(path: Path) -> Path:
     """A `tokenizer.json` stands for its folder if its special tokens are named there."""
     return path.parent if path.name == "tokenizer.json" and path.with_name("tokenizer_config.json").exists() else path
 
@@ -76,7 +76,7 @@ def _with_companions(path: Path) -> Path:
 def _local_files(path: Path, patterns: list[str], setting: str) -> dict[Path, os.stat_result]:
     if not path.exists():
         raise UserError(f"{setting}: {path} does not exist")
-    path = _with_companions(path)
+    path = with_companions(path)
     found = (
         [path] if path.is_file() else [f for f in sorted(path.iterdir()) if any(fnmatch(f.name, p) for p in patterns)]
     )

@@ -13,7 +13,7 @@ from data_pipeline.tokenization.arrays import gathered, joined, runs, to_strings
 from data_pipeline.tokenization.fast import Disagreement, Fast, differing
 from data_pipeline.tokenization.reference import load_reference
 from data_pipeline.tokenization.spec import TokenizerSpec
-from data_pipeline.tokenization.words import CONTEXTS, Words, cuts_of
+from data_pipeline.tokenization.words import CONTEXTS, WORD_STARTS, Words, cuts_of
 
 __all__ = ["Disagreement", "Encoder"]
 
@@ -79,7 +79,8 @@ class Encoder:
     def _words(self) -> Words | None:
         cuts = cuts_of(self._reference)
         ways = (Words(self._reference, cuts, context) for context in CONTEXTS) if cuts else ()
-        return next((words for words in ways if not differing(words.encode, self._reference, self._cases)), None)
+        cases = self._cases + WORD_STARTS
+        return next((words for words in ways if not differing(words.encode, self._reference, cases)), None)
 
 
 def _without_trailing(ids: Ragged, eod: int | None) -> Ragged:

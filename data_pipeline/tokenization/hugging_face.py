@@ -83,12 +83,16 @@ class HuggingFace:
 
 def _cuts(definition: dict[str, Any]) -> Cuts | None:
     """There are some if the model is given each word alone, and the same word whatever stands around it."""
-    for step in _steps(definition["normalizer"], "normalizers"):
+    normalizers = _steps(definition["normalizer"], "normalizers")
+    for step in normalizers:
         if step["type"] not in _LOCAL_NORMALIZERS and step.get("pattern") != {"Regex": " {2,}"}:
             return None
     steps = _steps(definition["pre_tokenizer"], "pretokenizers")
     step = next((step for step in steps if step["type"] not in ("Digits", "Punctuation")), {})
     if step.get("type") not in _SPLITTERS or not (step.get("use_regex", True) and step.get("split", True)):
+        return None
+    # It puts spaces around Chinese characters, which these would join to a space across the cut.
+    if step["type"] in ("ByteLevel", "Metaspace") and any(own["type"] == "BertNormalizer" for own in normalizers):
         return None
     # After a digit that an earlier step split off, a sign would get the space that starts a text.
     return Cuts(set(), set() if step.get("add_prefix_space") else set(_SPLITTERS[step["type"]]))

@@ -18,10 +18,14 @@ from data_pipeline.tokenization.reference import Cuts, Reference
 
 # What may stand for the text before a word: some tokenizers treat the start of a text differently.
 CONTEXTS = ("", "x")
+# Words that start with each kind of white space, which a tokenizer might strip from the start of a text.
+WORD_STARTS = [f"a {space}b" for space in map(chr, range(0x3001)) if space.isspace()]
 REMEMBERED_WORDS = 400_000
 LONGEST_REMEMBERED = 32
 # The reference is quicker when its results are few enough to stay in the processor's cache.
 WORDS_AT_ONCE = 1000
+# A normalizer joins these and a combining stroke into a symbol, which is no longer punctuation.
+_COMPOSING = set("<=>")
 
 
 def cuts_of(reference: Reference) -> Cuts | None:
@@ -34,7 +38,7 @@ def cuts_of(reference: Reference) -> Cuts | None:
     # A normalizer may make any other letter into such a letter.
     if any(map(str.isalpha, uncut)):
         return None
-    return Cuts(uncut, cuts.before - set("".join(tokens)))
+    return Cuts(uncut, cuts.before - set("".join(tokens)) - _COMPOSING)
 
 
 class Words:

@@ -36,6 +36,7 @@ class Recipe(msgspec.Struct, frozen=True):
     """Documents are dealt to this many hands in turn, and the dataset is one hand after another."""
     by_line: bool = False
     """The input is plain text, and each line must give a sequence."""
+    allow_fast: bool = True
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,10 @@ class Task:
     part: Part
     folder: Place
     """Holds the recipe and the chunks, and is named by the recipe and `source`."""
-    allow_fast: bool
 
     def chunk(self, number: int | str) -> Place:
         file = self.part.file
-        name = fingerprint(file.name, file.stamp, file.format, self.part.start, self.part.stop, self.allow_fast)
+        name = fingerprint(file.name, file.stamp, file.format, self.part.start, self.part.stop)
         return self.folder / f"{name}-{number}"
 
 
@@ -74,7 +74,7 @@ def encode_part(task: Task) -> Encoded:
     read = read_lines if recipe.by_line else read_pieces
     try:
         for pieces in read(task.source, task.part, done.chunks):
-            chunk = _encode(pieces, recipe, *_tools(task.folder, task.allow_fast))
+            chunk = _encode(pieces, recipe, *_tools(task.folder))
             save_chunk(task.chunk(done.chunks), chunk)
             done.add(chunk)
     except BadRecord as bad:
@@ -135,6 +135,7 @@ def _recipe(folder: Place) -> Recipe:
 
 
 @functools.lru_cache(maxsize=1)
-def _tools(folder: Place, allow_fast: bool) -> tuple[MegatronEncoder, Callable[[str], list[str]] | None]:
+def _tools(folder: Place) -> tuple[MegatronEncoder, Callable[[str], list[str]] | None]:
     recipe = _recipe(folder)
-    return MegatronEncoder(recipe.tokenizer, allow_fast=allow_fast), splitter_of(recipe.punkt) if recipe.punkt else None
+    encoder = MegatronEncoder(recipe.tokenizer, allow_fast=recipe.allow_fast)
+    return encoder, splitter_of(recipe.punkt) if recipe.punkt else None

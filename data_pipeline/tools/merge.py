@@ -12,15 +12,15 @@ from data_pipeline.progress import track
 from data_pipeline.readers.names import is_hidden
 from data_pipeline.store.output import open_output
 from data_pipeline.store.place import Place
-from data_pipeline.tools.output import Written, new_dataset, workspace
+from data_pipeline.tools.output import Written, check_outputs, new_dataset, workspace
 
 log = logging.getLogger(__name__)
 
 
 def merge(folder: str, prefix: str, *, multimodal: bool = False) -> Written:
     parts = _prefixes(open_output(folder))
-    if open_output(prefix).path in [part.path for part in parts]:
-        raise UserError(f"{prefix} is itself one of the datasets in {folder}. Delete it, or write to another folder.")
+    advice = f"It is itself one of the datasets in {folder}: delete it, or write to another folder."
+    check_outputs([prefix], (f"{part}.bin" for part in parts), advice)
     dtype = open_index(parts[0]).dtype
     total = sum(_checked(part, dtype, multimodal).bin_size for part in parts)
     with (
@@ -32,6 +32,7 @@ def merge(folder: str, prefix: str, *, multimodal: bool = False) -> Written:
             index = _checked(part, dtype, multimodal)
             with part.with_suffix(".bin").open() as stream:
                 shutil.copyfileobj(stream, merged.tokens, READ_BYTES)
+            merged.write_behind()
             _append(merged.index, index)
             meter.advance(index.bin_size)
     return Written.of(prefix, merged.index)

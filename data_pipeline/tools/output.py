@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import BinaryIO
@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from data_pipeline.errors import UserError
 from data_pipeline.formats.megatron import IndexWriter
+from data_pipeline.readers.remote import is_url
 from data_pipeline.store.output import claim, open_output
 from data_pipeline.store.place import Place
 
@@ -25,6 +26,10 @@ class NewDataset:
     tokens: BinaryIO
     index: IndexWriter
 
+    def write_behind(self) -> None:
+        """Starts writing the tokens so far to the disk, and frees the cache of those that are already there."""
+        os.posix_fadvise(self.tokens.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
 
 @dataclass(frozen=True)
 class Written:
@@ -36,6 +41,22 @@ class Written:
     @classmethod
     def of(cls, prefix: str, index: IndexWriter) -> "Written":
         return cls(prefix, index.documents, index.sequences, index.tokens)
+
+
+def check_outputs(prefixes: Sequence[str], inputs: Iterable[str], advice: str) -> None:
+    """Refuses pairs that would replace an input or each other, however their paths are spelled."""
+    read, written = set(map(_real, inputs)), set()
+    for prefix in prefixes:
+        files = {_real(prefix + suffix) for suffix in (".bin", ".idx")}
+        if files & read:
+            raise UserError(f"{prefix}.bin and .idx would replace an input. {advice}")
+        if files & written:
+            raise UserError(f"{prefix} would be written twice.")
+        written |= files
+
+
+def _real(path: str) -> str:
+    return path if is_url(path := path.removeprefix("file://")) else os.path.realpath(path)
 
 
 @contextmanager
@@ -67,5 +88,5 @@ def new_dataset(work: Place, prefix: str, dtype: DTypeLike) -> Iterator[NewDatas
         place.with_suffix(".idx").remove()
         place.with_suffix(".bin").take(tokens, durable=True)
         place.with_suffix(".idx").take(listing, durable=True)
-    if (place / "cache").names():
+    if place.fs.isdir((place / "cache").path):
         log.warning("%s/cache holds Megatron's sample indices for an earlier dataset; delete it.", prefix)

@@ -5,11 +5,12 @@ Chunks are named by the recipe and by their file's identity, so a later run reus
 
 import logging
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import cast
 
+import msgspec
 import numpy as np
 
 from data_pipeline.config.reading import Reading
@@ -25,7 +26,7 @@ from data_pipeline.store.place import Place
 from data_pipeline.tokenization.fast import Disagreement
 from data_pipeline.tools.chunks import load_chunk
 from data_pipeline.tools.encoding import RECIPE, Recipe, Task, encode_part, hand_of
-from data_pipeline.tools.output import KEPT, NewDataset, Written, new_dataset, workspace
+from data_pipeline.tools.output import KEPT, NewDataset, Written, check_outputs, new_dataset, workspace
 
 log = logging.getLogger(__name__)
 
@@ -46,18 +47,18 @@ class Job:
 
 def preprocess(jobs: Sequence[Job], recipe: Recipe, workers: Workers) -> list[Written]:
     """No dataset appears until all are complete."""
-    if repeated := [prefix for prefix, count in Counter(job.prefix for job in jobs).items() if count > 1]:
-        raise UserError(f"{repeated[0]} would be written twice.")
+    inputs = {part.file.location for job in jobs for part in job.parts}
+    check_outputs([job.prefix for job in jobs], inputs, "Choose another --output-prefix.")
     with ExitStack() as stack:
-        places = [stack.enter_context(workspace(job.prefix)) for job in jobs]
-        written = []
-        for job, work in zip(jobs, places, strict=True):
+        works = {stack.enter_context(workspace(job.prefix)): job for job in jobs}
+        careful = msgspec.structs.replace(recipe, allow_fast=False)
+        # An earlier run may have met the disagreement already, and this one need not meet it again.
+        if not any(_folder(work, job, careful).names() for work, job in works.items()):
             try:
-                written.append(_write(stack, job, recipe, work, workers, allow_fast=True))
+                return _write_all(works, recipe, workers)
             except Disagreement as error:
                 log.warning("%s; starting again without gigatoken", error)
-                written.append(_write(stack, job, recipe, work, workers, allow_fast=False))
-        return written
+        return _write_all(works, careful, workers)
 
 
 def check_aligned(jobs: Sequence[Job]) -> None:
@@ -67,31 +68,35 @@ def check_aligned(jobs: Sequence[Job]) -> None:
         raise UserError(f"The files are not aligned: {found}.")
 
 
-def _write(stack: ExitStack, job: Job, recipe: Recipe, work: Place, workers: Workers, *, allow_fast: bool) -> Written:
-    """Leaves it to `stack` to publish the dataset."""
-    folder, dtype = _prepare(work / KEPT, job, recipe), recipe.tokenizer.spec.dtype
-    if workers.cluster:
-        workers = replace(workers, cluster=replace(workers.cluster, shared=(witness(work), job.source.path or "")))
-    tasks = [Task(job.source, part, folder, allow_fast) for part in job.parts]
-    with ExitStack() as attempt:
-        attempt.callback(_forget_if_unused, folder)
-        dataset = attempt.enter_context(new_dataset(work, job.prefix, dtype))
-        dealt, documents = [], 0
-        with closing(_chunks(tasks, workers, job.prefix)) as places:
-            for place in places:
-                dealt.append((place, documents))
-                documents += _append(dataset, place, dtype, -documents, recipe.hands)
-        for hand in range(1, recipe.hands):
-            for place, before in dealt:
-                _append(dataset, place, dtype, hand - before, recipe.hands)
-        if not dataset.index.tokens:
-            raise UserError(f"{job.source.path} gives no tokens, and Megatron cannot open an empty dataset.")
-        stack.push(attempt.pop_all())
-    return Written.of(job.prefix, dataset.index)
+def _write_all(works: dict[Place, Job], recipe: Recipe, workers: Workers) -> list[Written]:
+    with ExitStack() as stack:
+        written = []
+        for work, job in works.items():
+            folder = _prepare(work, job, recipe)
+            stack.callback(_forget_if_unused, folder)
+            dataset = stack.enter_context(new_dataset(work, job.prefix, recipe.tokenizer.spec.dtype))
+            tasks = [Task(job.source, part, folder) for part in job.parts]
+            with closing(_chunks(tasks, _sharing(workers, work, job), job.prefix)) as places:
+                _join(dataset, places, recipe)
+            if not dataset.index.tokens:
+                raise UserError(f"{job.source.path} gives no tokens, and Megatron cannot open an empty dataset.")
+            written.append(Written.of(job.prefix, dataset.index))
+        return written
 
 
-def _prepare(kept: Place, job: Job, recipe: Recipe) -> Place:
-    folder = kept / fingerprint(VERSION, recipe, job.source.model_dump())
+def _sharing(workers: Workers, work: Place, job: Job) -> Workers:
+    if not workers.cluster:
+        return workers
+    return replace(workers, cluster=replace(workers.cluster, shared=(witness(work), job.source.path or "")))
+
+
+def _folder(work: Place, job: Job, recipe: Recipe) -> Place:
+    return work / KEPT / fingerprint(VERSION, recipe, job.source.model_dump())
+
+
+def _prepare(work: Place, job: Job, recipe: Recipe) -> Place:
+    """The folder for the chunks. Those of any other recipe are removed."""
+    kept, folder = work / KEPT, _folder(work, job, recipe)
     for name in kept.names():
         if name == folder.name:
             log.info("Resuming from the work in %s", kept)
@@ -125,10 +130,23 @@ def _chunks(tasks: list[Task], workers: Workers, label: str) -> Generator[Place,
             meter.advance(size)
 
 
-def _append(dataset: NewDataset, place: Place, dtype: str, hand: int, hands: int) -> int:
+def _join(dataset: NewDataset, places: Iterable[Place], recipe: Recipe) -> None:
+    """The first hand is written as the chunks come, and the others afterwards."""
+    dealt, documents = [], 0
+    for place in places:
+        dealt.append((place, documents))
+        documents += _append(dataset, place, recipe, -documents)
+    for hand in range(1, min(recipe.hands, documents)):
+        for place, before in dealt:
+            _append(dataset, place, recipe, hand - before)
+
+
+def _append(dataset: NewDataset, place: Place, recipe: Recipe, hand: int) -> int:
     """Appends one hand of a chunk, and returns the number of documents in all of its hands."""
-    chunk = load_chunk(place, dtype)
-    own = hand_of(chunk, hand % hands, hands)
+    chunk = load_chunk(place, recipe.tokenizer.spec.dtype)
+    own = hand_of(chunk, hand % recipe.hands, recipe.hands)
     dataset.tokens.write(own.sequences.values.data)
     dataset.index.add(own.sequences.lengths, np.cumsum(own.counts))
+    if recipe.hands == 1:  # A hand's share is too little to be worth a trip to the disk.
+        dataset.write_behind()
     return len(chunk.counts)

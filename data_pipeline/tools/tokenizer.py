@@ -13,7 +13,8 @@ from typing import Any
 import msgspec
 
 from data_pipeline.errors import UserError
-from data_pipeline.stages.pretrained import TOKENIZER_FILES, download
+from data_pipeline.readers.local import stamp
+from data_pipeline.stages.pretrained import TOKENIZER_FILES, download, with_companions
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.tokenization.megatron import MegatronTokenizer
 from data_pipeline.tokenization.reference import load_reference
@@ -50,7 +51,8 @@ def build_tokenizer(flags: Namespace) -> MegatronTokenizer:
 
 def _hugging_face(flags: Namespace) -> MegatronTokenizer:
     name = _needed(flags, "tokenizer_model")
-    location = Path(name).absolute() if Path(name).exists() else download(name, TOKENIZER_FILES, "--tokenizer-model")
+    local = Path(name).absolute()
+    location = with_companions(local) if local.exists() else download(name, TOKENIZER_FILES, "--tokenizer-model")
     if flags.vocab_file or flags.merge_file:
         log.warning("--vocab-file and --merge-file have no effect: the vocabulary is that of %s", name)
     settings = location / "tokenizer_config.json"
@@ -69,6 +71,9 @@ def _describe_in_child(location: Path, name: str, added: list[str]) -> MegatronT
     spec = describe_loaded(tokenizer, location, name, None, not tokenizer.split_special_tokens)
     if spec.folder and added:
         raise UserError(f"--tokenizer-special-tokens: {name} is a Python class; save it with those tokens added.")
+    if spec.folder:  # Its vocabulary does not say all that it does, so an edit must show in another way.
+        stamps = {file.name: stamp(file.stat()) for pattern in TOKENIZER_FILES for file in location.glob(pattern)}
+        spec = msgspec.structs.replace(spec, encoding=fingerprint(spec.encoding, stamps))
     before, after = template_of(tokenizer)
     return MegatronTokenizer(spec, tuple(before), tuple(after))
 

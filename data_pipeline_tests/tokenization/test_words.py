@@ -119,3 +119,24 @@ def test_published_tokenizers_are_cut(name):
     own, texts = Encoder(spec), [*HARD_CASES, *tiny.texts(100, longest=300), " ".join(BITS + TOKENS)]
     assert own._words
     assert rows(own.encode(pa.array(texts))) == rows(load_reference(spec).encode(texts))
+
+
+STRIPPING = [normalizers.Nmt(), normalizers.Strip(), normalizers.Replace(Regex(" {2,}"), " ")]
+
+
+@pytest.mark.parametrize(
+    ("steps", "splitter", "text"),
+    [
+        (STRIPPING, pre_tokenizers.Metaspace(), "a \x85b"),
+        (STRIPPING[1:], pre_tokenizers.ByteLevel(), "a \tb"),
+        ([normalizers.NFC()], pre_tokenizers.BertPreTokenizer(), "a=\u0338b"),
+        ([normalizers.BertNormalizer()], pre_tokenizers.ByteLevel(), "a中 "),
+    ],
+)
+def test_a_normalizer_that_reaches_across_a_cut(tmp_path, steps, splitter, text):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Sequence(steps), splitter
+    tokenizer.train_from_iterator([text, "x"], trainers.BpeTrainer(show_progress=False))
+    tokenizer.save(str(tmp_path / "file"))
+    own = Encoder(describe_any(tmp_path / "file", name="file"), allow_fast=False)
+    assert rows(own.encode(pa.array([text]))) == [tokenizer.encode(text).ids]

@@ -36,7 +36,7 @@ def test_each_line_is_a_sequence_with_its_line_feed(gpt2_flags):
         (b"1\n\n", "en de", "a.de, line 2: it gives no tokens"),
         (b"1\n\xff\n", "en de", "a.de, line 2: invalid bytes"),
         (b"1\n2\n", "en", "one --output-prefix for each"),
-        (b"1\n2\n", "en en", "en would be written twice"),
+        (b"1\n2\n", "en ./en", "en would be written twice"),
     ],
 )
 def test_parallel_text_that_is_refused(second, prefixes, message):
@@ -45,6 +45,21 @@ def test_parallel_text_that_is_refused(second, prefixes, message):
     with pytest.raises(UserError, match=message):
         nmt("a.en a.de", prefixes, NULL)
     assert not list(Path().glob("*.bin"))
+
+
+def test_the_pairs_may_be_named_after_their_inputs():
+    Path("a.en").write_text("1\n")
+    Path("a.de").write_text("2\n")
+    nmt("a.en a.de", "a.en a.de", NULL)
+    assert [pair("a.en"), pair("a.de")] == [expected(["1"]), expected(["2"])]
+    assert len(os.listdir()) == 6
+
+
+def test_an_input_is_never_replaced():
+    Path("a.idx").write_text("1\n")
+    with pytest.raises(UserError, match="would replace an input"):
+        nmt("a.idx", "a", NULL)
+    assert Path("a.idx").read_text() == "1\n"
 
 
 def build(prefix, documents, dtype=np.uint16, multimodal=False):
@@ -94,3 +109,14 @@ def test_merges_that_are_refused(spoil, message):
     with pytest.raises(UserError, match=message):
         merge(prefix="parts/all")
     assert sorted(os.listdir("parts")) == before
+
+
+@pytest.mark.parametrize("prefix", ["parts/../parts/a", "link/a", "elsewhere/b"])
+def test_a_part_is_never_replaced_under_another_spelling(prefix):
+    build("parts/a", [[[1, 2]]])
+    build("elsewhere/b", [[[3]]])
+    os.symlink("parts", "link")
+    for suffix in ".bin", ".idx":
+        os.symlink(f"../elsewhere/b{suffix}", f"parts/b{suffix}")
+    with pytest.raises(UserError, match="would replace an input"):
+        merge(prefix=prefix)

@@ -34,6 +34,12 @@ def test_bytes_are_megatrons(documents, partitions, sequential, eod):
     assert sorted(os.listdir("out")) == ["x_text_document.bin", "x_text_document.idx"]
 
 
+def test_more_partitions_than_documents_cost_nothing():
+    write("in.jsonl", numbered(3))
+    preprocess(*NULL, "--partitions", 10**9)
+    assert pair() == expected(numbered(3))
+
+
 def test_each_key_gets_a_pair(capsys):
     write("in.jsonl", [{"a": "1 2", 'b "c"': ["3", "4"], "d": {"e": "5"}}, {"a": None, 'b "c"': [], "d": {"e": "6"}}])
     preprocess("--json-keys", "a", 'b "c"', "d.e", *NULL)

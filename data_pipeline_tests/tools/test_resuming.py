@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import os
 import subprocess
 import time
@@ -88,21 +89,40 @@ def test_one_run_at_a_time():
         preprocess(*NULL)
 
 
-def test_a_disagreement_discards_all_of_gigatokens_ids(gpt2_flags, monkeypatch, capsys):
-    write("in.jsonl", texts := tiny.texts(30))
-    encode, calls = fast.Fast.encode, iter(range(3))
+def spoil_gigatoken(monkeypatch, noticed_at):
+    encode, calls = fast.Fast.encode, itertools.count()
 
-    def wrong_and_noticed_late(self, utf8):
-        if next(calls, None) is None:
+    def wrong(self, utf8):
+        if next(calls) == noticed_at:
             raise fast.Disagreement("they differ")
         ids = encode(self, utf8)
         return fast.Ragged(ids.values + 1, ids.offsets)
 
-    monkeypatch.setattr(fast.Fast, "encode", wrong_and_noticed_late)
-    preprocess(*gpt2_flags)
+    monkeypatch.setattr(fast.Fast, "encode", wrong)
+
+
+def by_reference(texts):
     tokenizer = tiny.byte_level()
-    assert pair() == expected(texts, lambda text: tokenizer.encode(text).ids)
+    return expected(texts, lambda text: tokenizer.encode(text).ids)
+
+
+def test_a_disagreement_discards_gigatokens_ids_for_every_key(gpt2_flags, monkeypatch, capsys):
+    write("in.jsonl", [{"a": "one", "b": "two"}] * 10)
+    spoil_gigatoken(monkeypatch, noticed_at=3)  # In the second key's second batch.
+    preprocess(*gpt2_flags, "--json-keys", "a", "b")
+    assert pair("out/x_a_document") == by_reference(["one"] * 10)
+    assert pair("out/x_b_document") == by_reference(["two"] * 10)
     assert "starting again without gigatoken" in capsys.readouterr().err
+
+
+def test_a_resumed_run_remembers_a_disagreement(gpt2_flags, monkeypatch):
+    write("in.jsonl", [*["one"] * 20, {}])
+    spoil_gigatoken(monkeypatch, noticed_at=1)
+    with pytest.raises(UserError, match="line 21"):
+        preprocess(*gpt2_flags)
+    write("in.jsonl", ["one"] * 20)
+    preprocess(*gpt2_flags)
+    assert pair() == by_reference(["one"] * 20)
 
 
 def command(*flags):

@@ -44,6 +44,30 @@ def test_hugging_face(include):
     check(flags + ([] if include else ["--tokenizer-hf-no-include-special-tokens"]), theirs, 0)
 
 
+def test_a_tokenizer_json_has_the_eos_of_its_folder():
+    tiny.save_tokenizer("chat", tiny.byte_level())
+    settings = Path("chat/tokenizer_config.json")
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"eos_token": "<s>"}))
+    flags = ["--tokenizer-type", "HuggingFaceTokenizer", "--tokenizer-model", "chat/tokenizer.json"]
+    check(flags, libraries.HuggingFaceTokenizer("chat"), 1)
+
+
+def test_work_is_not_reused_after_a_python_tokenizers_merges_change():
+    Path("own").mkdir()
+    Path("own/vocab.json").write_text(json.dumps({"<unk>": 0, "a@@": 1, "b": 2, "ab": 3}))
+    Path("own/merges.txt").write_text("#version\na b</w>\n")
+    Path("own/tokenizer_config.json").write_text('{"tokenizer_class": "CTRLTokenizer"}')
+    flags = ["--tokenizer-type", "HuggingFaceTokenizer", "--tokenizer-model", "own"]
+    write("raw/a.jsonl", ["ab"])
+    write("raw/b.jsonl", [{}])
+    with pytest.raises(UserError, match="no key"):
+        preprocess(*flags, input="raw")
+    os.remove("raw/b.jsonl")
+    Path("own/merges.txt").write_text("#version\n")
+    preprocess(*flags, input="raw")
+    assert pair() == expected(["1 2"])
+
+
 def test_gpt2_files(gpt2_flags):
     tokenizer = tiny.byte_level()
     # From its two files alone, a vocabulary has one special token.

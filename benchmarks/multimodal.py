@@ -19,6 +19,7 @@ from data_pipeline.multimodal.tiling import Tiling
 ROOM, SAMPLES, ROUNDS = 4096, 100_000, 3
 TILING = Tiling(side=448, most=6, thumbnail=True)
 SHAPES = [(640, 480), (500, 375), (427, 640), (448, 448), (1024, 1024), (1920, 1080), (300, 900), (4032, 3024)]
+PHOTOS = {(640, 480): 0.68, (427, 640): 0.2, (640, 360): 0.07, (612, 612): 0.05}
 
 
 def mixes(random):
@@ -26,24 +27,32 @@ def mixes(random):
         tiles = np.array([0, *(TILING.count(TILING.grid_for(*shape)) for shape in SHAPES)])
         return random.choice(tiles, SAMPLES) * per_tile + random.lognormal(5, 1, SAMPLES)
 
+    def captions(per_tile):
+        tiles = [TILING.count(TILING.grid_for(*shape)) for shape in PHOTOS]
+        return random.choice(tiles, SAMPLES, p=list(PHOTOS.values())) * per_tile + random.integers(25, 45, SAMPLES)
+
     return {
         "conversations, 256 tokens a tile": conversations(256),
         "conversations, 64 tokens a tile": conversations(64),
         "uniform, 50 to 4,096": random.integers(50, ROOM, SAMPLES),
         "uniform, 800 to 1,800": random.integers(800, 1800, SAMPLES),
+        "short captions, 256 tokens a tile": captions(256),
+        "short captions, 64 tokens a tile": captions(64),
     }
 
 
 def packing():
     random = np.random.default_rng(0)
-    print(f"| {SAMPLES:,} lengths, packs of {ROOM:,} | Padded | Greedy knapsack | data-pipeline | Samples a second |")
+    print(f"| {SAMPLES:,} lengths, packs of {ROOM:,} | Padded | Greedy knapsack | data-pipeline | Bound | A second |")
     for name, lengths in mixes(random).items():
         lengths = lengths.astype(int).clip(1, ROOM)
         greedy = sum(len(greedy_knapsack(window.tolist(), ROOM)) for window in np.array_split(lengths, 10))
         started = time.process_time()
         ours = len(shuffled_packs(lengths, ROOM, random))
         rate = SAMPLES / (time.process_time() - started)
-        shares = " | ".join(f"{lengths.sum() / packs / ROOM:.1%}" for packs in (SAMPLES, greedy, ours))
+        # No way of packing needs fewer: a pack holds at most n samples that are longer than 1 / (n + 1) of it.
+        fewest = max(lengths.sum() / ROOM, *((lengths > ROOM / (n + 1)).sum() / n for n in range(1, 20)))
+        shares = " | ".join(f"{lengths.sum() / packs / ROOM:.1%}" for packs in (SAMPLES, greedy, ours, fewest))
         print(f"| {name} | {shares} | {rate:,.0f} |")
 
 

@@ -70,7 +70,7 @@ class MediaSource(Section):
     prompt: str | None = None
     """The user's turn before plain text. Default: one that suits the task."""
     split: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] | Literal["folders"] = (1.0, 0.0, 0.0)
-    """Shares of train, val and test, as `98,1,1`; or `folders`, to go by the names in each annotation file's path."""
+    """Shares of train, val and test, as `98,1,1`; or `folders`, to go by the names in the files' paths."""
     max_bytes: Count = 100_000_000
     """Of one media file."""
     max_pixels: Annotated[Count, Field(le=178_000_000)] = 120_000_000

@@ -88,7 +88,8 @@ def _record(source: MediaSource, tar: tarfile.TarFile, record: Record, members: 
                 raise Dropped(*parsed.fault)
             fields, record = parsed.fields, replace(record, id=parsed.id or record.id)
     if "txt" in members:
-        fields.setdefault(source.text_field or "text", _text(source, tar, members["txt"]).decode())
+        caption = _text(source, tar, members["txt"]).decode()
+        fields = {source.text_field: caption} | fields if source.text_field else fields | {"text": caption}
     chosen = _media(members, [str(name) for name in take_media_names(fields, source.media_field)])
     media = [MediaFile(member.name, member.size) for member in chosen]
     contents = [_content(tar, member, source.max_bytes) for member in chosen]

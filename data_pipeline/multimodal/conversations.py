@@ -13,7 +13,6 @@ _SPEAKERS: dict[str, Literal["system", "human", "gpt"]] = {
     "gpt": "gpt",
     "assistant": "gpt",
 }
-_TAGS = {"image": IMAGE, "audio": AUDIO}
 
 
 def parse_turns(given: list[Any]) -> list[Turn]:
@@ -65,6 +64,6 @@ def _piece(number: int, piece: Any) -> str:
     kind = str(piece.get("type")) if isinstance(piece, dict) else None
     if kind == "text":
         return as_text(piece.get("text"), f"turn {number}")
-    if kind not in _TAGS:
+    if kind not in ("image", "audio"):
         raise Dropped("invalid", f"turn {number} holds something other than text, image or audio: {excerpt(piece)}")
-    return _TAGS[kind]
+    return f"<{kind}-{index + 1}>" if isinstance(index := piece.get("index"), int) else f"<{kind}>"

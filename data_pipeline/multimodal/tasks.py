@@ -1,6 +1,7 @@
 """Makes a sample of a record: a caption, a transcript, a question with its answer, or a conversation."""
 
 from collections import Counter
+from itertools import takewhile
 from string import ascii_uppercase
 from typing import Any
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.multimodal.conversations import parse_turns, place_tags
 from data_pipeline.multimodal.fields import as_list, as_text, excerpt, has, take
+from data_pipeline.multimodal.listing import AUDIO_ENDINGS, IMAGE_ENDINGS, ending_of
 from data_pipeline.multimodal.samples import AUDIO, IMAGE, Dropped, Media, Origin, Record, Sample, Turn
 
 TEXT_FIELDS = ("text", "caption", "transcription", "sentence")
@@ -27,7 +29,7 @@ def make_sample(source: MediaSource, file: str, record: Record, media: list[Medi
     audios = [(part, one.samples) for part, one in zip(parts, media, strict=True) if not one.size]
     fields = dict(record.fields)
     sample = _of_fields(source, fields, bool(images))
-    if not media and sample.task != "conversation":
+    if not media and (sample.task != "conversation" or any(map(_names_a_file, fields.values()))):
         raise Dropped("no_media", f"its fields are {_names(record.fields)}")
     turns, image_order = place_tags(sample.conversations, IMAGE, len(images))
     turns, audio_order = place_tags(turns, AUDIO, len(audios))
@@ -52,7 +54,7 @@ def _of_fields(source: MediaSource, fields: dict[str, Any], has_image: bool) -> 
         if turns := take(fields, "conversations", "messages"):
             return Sample("conversation", parse_turns(as_list(turns)))
         if (question := take(fields, "question")) is not None:
-            choices = as_list(take(fields, "choices", "options"))
+            choices = as_list(take(fields, "choices", "options")) or _lettered(fields)
             question = as_text(question, "the question")
             return _choice(question, choices, fields) if choices else _answered(question, fields)
     names = [source.text_field] if source.text_field else TEXT_FIELDS
@@ -66,9 +68,9 @@ def _of_fields(source: MediaSource, fields: dict[str, Any], has_image: bool) -> 
 
 def _answered(question: str, fields: dict[str, Any]) -> Sample:
     """The assistant gives the answer of most weight, which by default is how often it is listed."""
-    several = take(fields, "answers")
-    given = take(fields, "answer") if several is None else as_list(several)
-    listed = given if isinstance(given, list) else [] if given is None else [given]
+    listed = as_list(take(fields, "answers"))
+    if not listed and (given := take(fields, "answer")) is not None:
+        listed = given if isinstance(given, list) else [given]  # Text such as a box, "[1, 2, 3, 4]", is one answer.
     answers = [as_text(one.get("answer") if isinstance(one, dict) else one, "an answer") for one in listed]
     weights = as_list(take(fields, "answer_weights")) or [1] * len(answers)
     if len(weights) != len(answers) or not all(isinstance(weight, int | float) and weight >= 0 for weight in weights):
@@ -81,6 +83,13 @@ def _answered(question: str, fields: dict[str, Any]) -> Sample:
     turns = [Turn("human", question), Turn("gpt", totals.most_common(1)[0][0])]
     shares = [weight / totals.total() for weight in totals.values()]
     return Sample("vqa", turns, question=question, answers=list(totals), answer_weights=shares)
+
+
+def _lettered(fields: dict[str, Any]) -> list[Any]:
+    """Choices in the fields A, B, C..., as MMBench has them."""
+    if not (has(fields, "A") and has(fields, "B")):
+        return []
+    return list(takewhile(lambda choice: choice is not None, (take(fields, letter) for letter in ascii_uppercase)))
 
 
 def _choice(question: str, given: list[Any], fields: dict[str, Any]) -> Sample:
@@ -104,10 +113,20 @@ def _correct_choice(choices: list[str], fields: dict[str, Any]) -> int:
         meant = {at for at, choice in enumerate(choices) if answer in (choice, ascii_uppercase[at])}
     if not (meant and isinstance(given, str)):
         meant |= {at for at in range(len(choices)) if answer in (str(at), f"{at}.0")}
+    if not meant and answer in (str(len(choices)), f"{len(choices)}.0"):
+        # The file's other answers would each be one off, so this counts towards the limit that stops the run.
+        raise Dropped(
+            "unreadable", f"the answer {answer} seems to count its choices from 1; count from 0, or use letters"
+        )
     if len(meant) != 1:
         count = "several" if meant else "none"
         raise Dropped("invalid", f"the answer {excerpt(given)} fits {count} of its choices; give correct_choice_idx")
     return meant.pop()
+
+
+def _names_a_file(value: Any) -> bool:
+    """If so, a conversation without media is about a file, and must not be learned without it."""
+    return any(isinstance(one, str) and ending_of(one) in (*IMAGE_ENDINGS, *AUDIO_ENDINGS) for one in as_list(value))
 
 
 def _names(fields: dict[str, Any]) -> str:

@@ -71,8 +71,15 @@ def _text(file: str, record: Record) -> str:
     """Checks the whole record."""
     if record.fault:
         raise _refused(file, record, record.fault[1].replace("`follow_links`", "--follow-links"))
-    if len(record.media) != 1:
-        raise _refused(file, record, "it must name one image, in `file_name` or `image`; a folder has no order")
+    if not record.media:
+        raise _refused(
+            file,
+            record,
+            'it names no image. Give each record one, as in {"text": "A cat.", "image": "0001.jpg"}. '
+            "Megatron's script pairs lines with files in the order in which the disk lists them, which is arbitrary.",
+        )
+    if len(record.media) > 1:
+        raise _refused(file, record, f"it names {len(record.media)} files, and a document holds one")
     if not record.media[0].size:
         raise _refused(file, record, f"{record.media[0].name} is empty")
     text = take(fields := dict(record.fields), "text")

@@ -125,10 +125,14 @@ def test_a_model_gives_packed_samples_the_loss_that_each_has_alone(built, family
     assert total(batch_size=4, pack=False) == pytest.approx(alone, rel=1e-5)
 
 
-def test_a_rank_with_nothing_left_learns_nothing(built, idefics):
-    model = hf.AutoModelForImageTextToText.from_pretrained(idefics)
-    (batch,) = media_loader(built.energon, rank=63, world_size=64)
-    model(**model_inputs(batch, "idefics3")).loss.backward()
+@pytest.mark.parametrize("family", ["idefics", "llava"])
+def test_a_rank_with_nothing_left_learns_nothing(built, family, request):
+    folder = request.getfixturevalue(family)
+    model = hf.AutoModelForImageTextToText.from_pretrained(folder)
+    (batch,) = media_loader(built.energon, load_encoder(folder, sequence_length=ROOM), rank=63, world_size=64)
+    loss = model(**model_inputs(batch, model.config.model_type)).loss
+    loss.backward()
+    assert loss.item() == 0
     assert all(not weight.grad.any() for weight in model.parameters() if weight.grad is not None)
 
 

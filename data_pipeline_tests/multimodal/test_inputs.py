@@ -93,7 +93,7 @@ def test_questions_take_the_answer_of_most_weight(media):
 
 def test_a_choice_is_named_by_index_letter_or_text_and_never_guessed(media):
     pets, digits = ["cat", "dog", "eel"], ["1", "2", "3"]
-    cases = [(pets, 1), (pets, "B"), (pets, "dog"), (pets, "1"), (digits, "2"), (pets, 0), (pets, 3), (digits, 2)]
+    cases = [(pets, 1), (pets, "B"), (pets, "dog"), (pets, "1"), (digits, "2"), (pets, 0), (pets, 4), (digits, 2)]
     records = [{"image": "a.jpg", "question": "Which?", "choices": given, "answer": answer} for given, answer in cases]
     records += [records[0] | {"choices": ["B", "A"], "answer": "A"}, records[-1] | {"correct_choice_idx": 2}]
     media.put({"a.jpg": jpeg(), "quiz.jsonl": lines(records)}).build()
@@ -102,6 +102,45 @@ def test_a_choice_is_named_by_index_letter_or_text_and_never_guessed(media):
     assert media.said()[0][0].startswith("<image>\nWhich?\nA. cat\nB. dog\nC. eel\n")
     first = media.through_energon()[0]
     assert (type(first).__name__, first.choices, first.correct_choice_idx) == ("MultiChoiceVQASample", pets, 1)
+
+
+def test_choices_that_count_from_one_stop_the_run(media):
+    records = [{"image": "a.jpg", "question": "Which?", "choices": [*"xyz"], "answer": n} for n in (1, 2, 3)]
+    with pytest.raises(UserError, match="line 3: the answer 3 seems to count its choices from 1"):
+        media.put({"a.jpg": jpeg(), "quiz.jsonl": lines(records)}).build()
+
+
+def test_choices_in_lettered_columns(media):
+    media.put({"a.jpg": jpeg(), "quiz.csv": "file_name,question,A,B,C,D,answer\na.jpg,Which?,cat,0,eel,,C\n"}).build()
+    ((asked, answer),) = media.said()
+    assert (asked.splitlines()[1:-1], answer) == (["Which?", "A. cat", "B. 0", "C. eel"], "C")
+
+
+@pytest.mark.parametrize("held", [list, np.array, json.dumps])
+def test_lists_as_pandas_writes_them_to_csv(media, held):
+    answers = ["it's 'red' {or}  " + "so " * 30 + "on", 'a "b", c', 'a "b", c', "é"]
+    rows = [{"answers": held(answers), "question": "Colour?"}, {"conversations": held(turns("Why?", "it's so"))}]
+    media.put({"a.jpg": jpeg(), "metadata.csv": pd.DataFrame(rows).assign(file_name="a.jpg").to_csv()}).build()
+    assert media.said() == [["<image>\nColour?", 'a "b", c'], ["<image>\nWhy?", "it's so"]]
+    assert media.samples()[0]["json"]["answers"] == [*dict.fromkeys(answers)]
+
+
+def test_the_parts_of_a_turn_name_or_number_their_files(media):
+    def chat(*pieces):
+        content = [{"type": "image", **piece} for piece in pieces]
+        return {"messages": [{"role": "user", "content": content}, {"role": "assistant", "content": "ok"}]}
+
+    both = {"images": ["a.jpg", "b.jpg"]}
+    records = [
+        both | chat({"index": 1}, {"index": 0}),
+        both | chat({"image": "b.jpg"}, {"image": "a.jpg"}),
+        chat({"path": "b.jpg"}, {"url": "a.jpg"}),
+        {"file_name": "b.jpg", "image": "b.jpg", "text": "once"},
+        {"picture": "a.jpg", "conversations": turns("What is it?", "a cat")},
+    ]
+    media.put({"a.jpg": (a := jpeg(0)), "b.jpg": (b := jpeg(1)), "chat.jsonl": lines(records)}).build()
+    assert [[sample[part] for part in sample["json"]["images"]] for sample in media.samples()] == [[b, a]] * 3 + [[b]]
+    assert media.reasons()[-1] == "no_media"
 
 
 def test_ocr_with_fields_and_a_prompt_of_ones_own(media):
@@ -167,6 +206,13 @@ def test_a_tar_is_grouped_by_name_not_by_order(media, name, mode):
     ]
 
 
+@pytest.mark.parametrize(("settings", "caption"), [({}, "cleaned"), ({"text_field": "text"}, "raw")])
+def test_the_caption_in_a_tar_is_its_txt_part_unless_a_field_is_named(media, settings, caption):
+    media.set(**settings)
+    media.put({"0.tar": tar([("a.jpg", jpeg()), ("a.txt", "cleaned"), ("a.json", '{"text": "raw"}')])}).build()
+    assert media.said() == [[DESCRIBE, caption]]
+
+
 @pytest.mark.parametrize("end", [0, 700, 1536 + 512, 5000])
 def test_a_tar_that_is_cut_short_fails(media, end):
     whole = tar(
@@ -191,6 +237,16 @@ def test_a_split_keeps_each_picture_on_one_side(media):
     assert [sample.__key__.rpartition("/")[2] for sample in media.through_energon("val")] == [
         *table[table.split == "val"].key
     ]
+
+
+def test_one_metadata_file_above_the_folders_of_the_splits(media, caplog):
+    names = ["train/test.jpg", "val/a.jpg", "test/a.jpg", "a.jpg"]
+    media.put(dict.fromkeys(names, jpeg()) | {"metadata.jsonl": lines({"file_name": n, "text": "x"} for n in names)})
+    media.build()
+    assert "named as held out, yet read for training: test/, val/" in caplog.text
+    media.set(split="folders")
+    media.build()
+    assert media.table().split.tolist() == ["train", "val", "test", "train"]
 
 
 def test_folders_split_only_when_asked(media, caplog):

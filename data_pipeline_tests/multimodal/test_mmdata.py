@@ -46,7 +46,8 @@ def test_each_text_is_followed_by_the_image_that_it_names(media, flags, expected
 @pytest.mark.parametrize(
     ("record", "cause"),
     [
-        ({"text": "1"}, "it must name one image"),
+        ({"text": "1"}, 'it names no image. Give each record one, as in {"text"'),
+        ({"text": "1", "image": ["a.jpg", "b.jpg"]}, "it names 2 files"),
         ({"text": "1", "image": "e.jpg"}, "'e.jpg' is not there"),
         ({"text": "1", "image": "../images/../x.jpg"}, "not within the source"),
         ({"caption": "1", "image": "a.jpg"}, "no string in the field 'text'"),

@@ -1,5 +1,6 @@
 """`raw_media`: pairs the annotation files' records with their media, and cuts them into parts. No media is opened."""
 
+import posixpath
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -60,7 +61,10 @@ def _notices(build: MediaBuild, unnamed: set[str]) -> list[str]:
         found.append(f"{counted(len(skipped), 'file')} not read: {some(skipped)}")
     if unnamed:
         found.append(f"{counted(len(unnamed), 'media file')} that no record names: {some(sorted(unnamed))}")
-    held_out = [file.name for file in build.listing.files if split_named_in(file.name) != "train"]
+    paths = [file.name for file in build.listing.files]
+    if not all(map(split_named_in, paths)):
+        paths += sorted({f"{posixpath.dirname(name)}/" for name in build.listing.media.keys() - unnamed})
+    held_out = [path for path in paths if split_named_in(path) in ("val", "test")]
     if held_out and build.source.split != "folders":
         found.append(f"named as held out, yet read for training: {some(held_out)}; set `split: folders`, or `exclude`")
     return found

@@ -65,7 +65,7 @@ def shard_part(task: PartTask) -> Receipt:
                 fates[-1] |= {"drop_reason": dropped.reason, "problem": dropped.problem}
                 continue
             identity = contents[0] if contents else msgspec.json.encode(sample.conversations)
-            if (split := split_of(task.source, task.file.name, identity)) not in growing:
+            if (split := split_of(task.source, task.file.name, record, identity)) not in growing:
                 growing[split] = stack.enter_context(_GrowingShard(task.work / "shards", split))
             growing[split].add(f"{prefix}-{record.row:09d}", sample, parts, fates[-1])
             types.add(sample_type_of(sample))

@@ -57,7 +57,11 @@ class Pipeline(Section):
             name: own for name, own in sources.items() if isinstance(own, dict) and own.get("kind") == "multimodal"
         }
         text = {name: own for name, own in sources.items() if name not in media}
-        return given | {"sources": text, "multimodal_sources": media} if media else given
+        if not media:
+            return given
+        return (
+            ({} if text else {"tokenizer": {"name": "unused"}}) | given | {"sources": text, "multimodal_sources": media}
+        )
 
     @model_validator(mode="after")
     def _have_usable_names(self) -> Self:

@@ -14,7 +14,7 @@ from data_pipeline.selection.chance import in_random_order
 from data_pipeline.selection.frames import try_rules
 from data_pipeline.stages import index
 from data_pipeline.stages.status import why_stale
-from data_pipeline.tokenization.encoder import Encoder
+from data_pipeline.tokenization.fast import Fast
 from data_pipeline_tests import tiny
 
 
@@ -157,16 +157,16 @@ def test_a_file_without_the_text_field_lists_its_fields(unscored):
 
 
 def test_a_wrong_fast_engine_is_caught_and_replaced(unscored, monkeypatch, caplog):
-    honest = Encoder._encode_fast
+    honest = Fast._encode_unchecked
 
-    def wrong_on_real_text(self, fast, texts):
-        ids = honest(self, fast, texts)
+    def wrong_on_real_text(self, texts):
+        ids = honest(self, texts)
         return Ragged(ids.values + 1, ids.offsets) if len(texts) == 9 else ids
 
-    monkeypatch.setattr(Encoder, "_encode_fast", wrong_on_real_text)
+    monkeypatch.setattr(Fast, "_encode_unchecked", wrong_on_real_text)
     unscored.write("a.jsonl", texts := tiny.texts(9, longest=20))
     unscored.build()
-    assert "gigatoken and tokenizers differ" in caplog.text
+    assert "gigatoken and the tokenizer's own library differ" in caplog.text
     assert_dataset_holds(unscored, texts, unscored.model)
 
 

@@ -23,37 +23,33 @@ PHOTOS = {(640, 480): 0.68, (427, 640): 0.2, (640, 360): 0.07, (612, 612): 0.05}
 
 
 def mixes(random):
-    def conversations(per_tile):
-        tiles = np.array([0, *(TILING.count(TILING.grid_for(*shape)) for shape in SHAPES)])
-        return random.choice(tiles, SAMPLES) * per_tile + random.lognormal(5, 1, SAMPLES)
-
-    def captions(per_tile):
-        tiles = [TILING.count(TILING.grid_for(*shape)) for shape in PHOTOS]
-        return random.choice(tiles, SAMPLES, p=list(PHOTOS.values())) * per_tile + random.integers(25, 45, SAMPLES)
-
-    return {
-        "conversations, 256 tokens a tile": conversations(256),
-        "conversations, 64 tokens a tile": conversations(64),
-        "uniform, 50 to 4,096": random.integers(50, ROOM, SAMPLES),
-        "uniform, 800 to 1,800": random.integers(800, 1800, SAMPLES),
-        "short captions, 256 tokens a tile": captions(256),
-        "short captions, 64 tokens a tile": captions(64),
-    }
+    """Each one's name, lengths, and tokens in a pack."""
+    any_tiles = [0, *(TILING.count(TILING.grid_for(*shape)) for shape in SHAPES)]
+    photo_tiles = [TILING.count(TILING.grid_for(*shape)) for shape in PHOTOS]
+    for per_tile in (256, 64):
+        lengths = random.choice(any_tiles, SAMPLES) * per_tile + random.lognormal(5, 1, SAMPLES)
+        yield f"conversations, {per_tile} tokens a tile", lengths, ROOM
+    yield "uniform, 50 to 4,096", random.integers(50, ROOM, SAMPLES), ROOM
+    yield "uniform, 800 to 1,800", random.integers(800, 1800, SAMPLES), ROOM
+    tiles, text = random.choice(photo_tiles, SAMPLES, p=list(PHOTOS.values())), random.integers(25, 45, SAMPLES)
+    for per_tile in (256, 64):
+        yield f"short captions, {per_tile} tokens a tile", tiles * per_tile + text, ROOM
+    lengths = random.choice([7, 14, 21], SAMPLES, p=[0.6, 0.2, 0.2]) * 64 + random.lognormal(4.5, 1, SAMPLES)
+    for room in (ROOM // 2, ROOM):
+        yield "1 to 3 photos, 64 tokens a tile", lengths, room
 
 
 def packing():
     random = np.random.default_rng(0)
-    print(f"| {SAMPLES:,} lengths, packs of {ROOM:,} | Padded | Greedy knapsack | data-pipeline | Bound | A second |")
-    for name, lengths in mixes(random).items():
-        lengths = lengths.astype(int).clip(1, ROOM)
-        greedy = sum(len(greedy_knapsack(window.tolist(), ROOM)) for window in np.array_split(lengths, 10))
+    print(f"| {SAMPLES:,} lengths | Pack | Padded | Greedy knapsack | data-pipeline | Samples a second |")
+    for name, drawn, room in list(mixes(random)):
+        lengths = drawn.astype(int).clip(1, room)
+        greedy = sum(len(greedy_knapsack(window.tolist(), room)) for window in np.array_split(lengths, 10))
         started = time.process_time()
-        ours = len(shuffled_packs(lengths, ROOM, random))
+        ours = len(shuffled_packs(lengths, room, random))
         rate = SAMPLES / (time.process_time() - started)
-        # No way of packing needs fewer: a pack holds at most n samples that are longer than 1 / (n + 1) of it.
-        fewest = max(lengths.sum() / ROOM, *((lengths > ROOM / (n + 1)).sum() / n for n in range(1, 20)))
-        shares = " | ".join(f"{lengths.sum() / packs / ROOM:.1%}" for packs in (SAMPLES, greedy, ours, fewest))
-        print(f"| {name} | {shares} | {rate:,.0f} |")
+        shares = " | ".join(f"{lengths.sum() / packs / room:.1%}" for packs in (SAMPLES, greedy, ours))
+        print(f"| {name} | {room:,} | {shares} | {rate:,.0f} |")
 
 
 def drawn_photo(width, height, random):

@@ -68,6 +68,5 @@ def model_inputs(batch: dict[str, Any], model_type: str) -> dict[str, Any]:
     inputs = {name: batch[name] for name in ("input_ids", "labels", "position_ids", "pixel_values") if name in batch}
     if "pixel_values" in inputs and model_type in ("idefics3", "smolvlm"):
         inputs["pixel_values"] = inputs["pixel_values"][None]
-    if not batch["loss_mask"].any():  # The mean of no losses is then 0, not NaN.
-        inputs["num_items_in_batch"] = 1
-    return inputs | {"use_cache": False}
+    # The mean of no losses would be NaN.
+    return inputs | {"use_cache": False} | ({} if batch["loss_mask"].any() else {"num_items_in_batch": 1})

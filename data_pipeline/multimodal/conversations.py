@@ -4,7 +4,7 @@ import re
 from typing import Any, Literal
 
 from data_pipeline.multimodal.fields import as_text, excerpt
-from data_pipeline.multimodal.samples import AUDIO, IMAGE, Dropped, Turn
+from data_pipeline.multimodal.samples import Dropped, Turn
 
 _SPEAKERS: dict[str, Literal["system", "human", "gpt"]] = {
     "system": "system",
@@ -55,7 +55,7 @@ def _turn(number: int, given: Any) -> Turn:
     content = fields.get("value", fields.get("content"))
     pieces = [_piece(number, piece) for piece in content] if isinstance(content, list) else None
     value = "\n".join(pieces) if pieces is not None else as_text("" if content is None else content, f"turn {number}")
-    if speaker != "human" and (IMAGE in value or AUDIO in value):
+    if speaker != "human" and re.search(r"<(image|audio)(-\d+)?>", value):
         raise Dropped("invalid", f"turn {number} has a media tag, but is not the user's")
     return Turn(speaker, value)
 

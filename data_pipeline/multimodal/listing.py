@@ -17,7 +17,7 @@ AUDIO_ENDINGS = ("wav", "flac", "mp3", "ogg", "oga", "opus")
 MEDIA_ENDINGS = (*IMAGE_ENDINGS, *AUDIO_ENDINGS, "img", "")
 """The last two leave the kind to the content."""
 
-_TABLES = ("jsonl", "json", "csv", "tsv", "parquet")
+TABLES = ("jsonl", "json", "csv", "tsv", "parquet")
 _TAR = re.compile(r"\.(tar(\.(gz|zst|bz2|xz))?|tgz)$", re.IGNORECASE)
 # What img2dataset and Energon leave beside each tar.
 _BESIDE_A_TAR = re.compile(r"(\.parquet|_stats\.json|\.tar\.idx)$")
@@ -47,7 +47,7 @@ def list_media_source(source: MediaSource, *, output: str | None = None) -> Medi
             continue
         kind = "tar" if _TAR.search(name) else source.format or names.format_of(name) or ""
         why = names.why_excluded(name, exclude) or (None if found.named else names.why_not_data(name, found.files))
-        if why or kind not in (*_TABLES, "tar"):
+        if why or kind not in (*TABLES, "tar"):
             skipped[name] = why or "neither annotations, a tar, nor an image or audio of a kind that is read"
         elif not entry.size and kind != "tar":
             skipped[name] = "an empty file"

@@ -13,11 +13,12 @@ from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.annotations import MediaFinder, read_annotations
 from data_pipeline.multimodal.fields import has, take
-from data_pipeline.multimodal.listing import list_media_source
+from data_pipeline.multimodal.listing import TABLES, list_media_source
 from data_pipeline.multimodal.media import read_media
 from data_pipeline.multimodal.samples import Record
 from data_pipeline.progress import track
 from data_pipeline.readers import remote
+from data_pipeline.stages.ingest import place_of
 from data_pipeline.tokenization.megatron import MegatronEncoder, MegatronTokenizer, NotIds
 from data_pipeline.tools.inputs import source_of
 from data_pipeline.tools.output import NewDataset, Written, new_dataset, workspace
@@ -29,7 +30,7 @@ _RECORDS_AT_ONCE = 1024
 def media_source(path: str, images: str, read: list[str], *, follow_links: bool) -> MediaSource:
     """`read` has the `SETTING=VALUE` words of `--read`."""
     reading = source_of(path, read).model_dump(exclude_defaults=True)
-    if "document_per" in reading or reading.get("format") not in (None, "jsonl", "json", "csv", "tsv", "parquet"):
+    if "document_per" in reading or reading.get("format") not in (None, *TABLES):
         raise UserError("--read: the input is JSON Lines, JSON, CSV, TSV or Parquet, with a record for each image.")
     folder = images if remote.is_url(images) else os.path.abspath(images)
     return MediaSource(kind="multimodal", media_path=folder, follow_links=follow_links, **reading)
@@ -89,5 +90,4 @@ def _text(file: str, record: Record) -> str:
 
 
 def _refused(file: str, record: Record, cause: str) -> UserError:
-    place = f"record {record.row + 1}" if record.line is None else f"line {record.line}"
-    return UserError(f"{file}, {place}: {cause}")
+    return UserError(f"{place_of(file, record.row, record.line)}: {cause}")

@@ -136,11 +136,12 @@ def test_the_parts_of_a_turn_name_or_number_their_files(media):
         both | chat({"image": "b.jpg"}, {"image": "a.jpg"}),
         chat({"path": "b.jpg"}, {"url": "a.jpg"}),
         {"file_name": "b.jpg", "image": "b.jpg", "text": "once"},
+        both | {"conversations": turns("<image-1>", "<image-2>")},
         {"picture": "a.jpg", "conversations": turns("What is it?", "a cat")},
     ]
     media.put({"a.jpg": (a := jpeg(0)), "b.jpg": (b := jpeg(1)), "chat.jsonl": lines(records)}).build()
     assert [[sample[part] for part in sample["json"]["images"]] for sample in media.samples()] == [[b, a]] * 3 + [[b]]
-    assert media.reasons()[-1] == "no_media"
+    assert media.reasons()[-2:] == ["invalid", "no_media"]
 
 
 def test_ocr_with_fields_and_a_prompt_of_ones_own(media):

@@ -70,7 +70,7 @@ def test_the_manual(media, idefics, monkeypatch, capsys):
     page = (REPOSITORY / PAGE).read_text()
     assert [name for name in (*MEANINGS, *DOCUMENTS.names) if f"`{name}`" not in page] == []
     media.config.write_text(blocks(PAGE, "yaml")[0])
-    assert list(load_settings(media.config, ["tokenizer.name=any"]).multimodal_sources) == ["photos", "chat"]
+    assert list(load_settings(media.config).multimodal_sources) == ["photos", "chat"]
     media.set(model={"processor": str(idefics), "sequence_length": 256})
     media.put(captioned(3)).build()
     monkeypatch.chdir(media.folder)

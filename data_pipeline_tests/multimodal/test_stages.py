@@ -213,6 +213,13 @@ def test_a_large_tar_becomes_several_shards(media, monkeypatch):
     assert [shards[position][1].text for position in media.table().position] == list("0123456")
 
 
+@pytest.mark.parametrize(("room", "advised"), [(512, True), (280, False)])
+def test_the_report_advises_where_packs_have_gaps(media, room, advised):
+    media.set(model={"sequence_length": room})
+    media.put({"a.jpg": jpeg(width=48), "m.jsonl": lines([{"image": "a.jpg", "text": "a cat on a mat"}] * 101)}).build()
+    assert ("Try a larger" in media.look().report_section()) == advised
+
+
 def test_what_users_wrote_stays_text_in_the_report(media):
     records = [{"image": "a.jpg", "text": "<script>alert(1)</script>"}, {"image": "<i>.jpg", "text": "x"}]
     media.put({"a.jpg": jpeg(), "<u>.jsonl": lines(records), "<s>.jpg": jpeg()}).build()

@@ -111,6 +111,6 @@ class Loader(DataLoader):
                 "sequence length or seed differ. To go on from it all the same, load only its 'position'."
             )
         position = state.get("position")
-        if not isinstance(position, Integral) or not 0 <= position <= self._batches.size:
+        if not isinstance(position, Integral) or not 0 <= int(position) <= self._batches.size:
             raise UserError(f"The saved position is {position!r}, and the dataset has {self._batches.size:,} samples")
         self.position = self._batches.start = int(position)

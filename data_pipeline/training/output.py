@@ -63,7 +63,8 @@ def open_gpt_datasets(
             if phases:
                 stated = [checked(Phase, **{"tokens": budget, **phase}) for phase in phases]
                 return build_curriculum(own, stated, shares, limits, partial(_column, root, datasets), given)
-            size = budget // given.sequence_length if size is None else size
+            if size is None and not (size := budget // given.sequence_length):
+                raise UserError(f"sequence_length={sequence_length}: training draws only {budget:,} tokens in all")
             weights = capped(list(shares.values()), size * given.sequence_length, limits, "The training set")
         # In Megatron's per-split arguments, a lone prefix is no blend.
         return build_split(own, None if len(own) == 1 and _holds_out(blend) else weights, size, given)

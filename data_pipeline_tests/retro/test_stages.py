@@ -193,7 +193,7 @@ def test_without_faiss_the_error_comes_first_and_says_how_to_install_it(retro, m
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: None if name == "faiss" else find(name, *rest))
     retro.write("a.jsonl", TEXTS[:3])
-    with pytest.raises(UserError, match=r'In a clone .* pip install "\.\[retro\]"'):
+    with pytest.raises(UserError, match=r'in a clone .* pip install "\.\[retro\]"'):
         embed(retro)
     assert retro.current()["kept"] == 3
     assert not (retro.out / "web/work/vectors").exists()

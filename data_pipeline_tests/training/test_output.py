@@ -70,6 +70,8 @@ def test_the_budget_and_caps_hold_for_what_the_split_leaves(built):
     assert [row["epochs"] for row in opened(built, "blend.max_epochs=1")[0].mix()] == pytest.approx([1] * 3, abs=0.02)
     with pytest.raises(UserError, match="asks for 16,000 tokens, and max_epochs allows"):
         opened(built, "blend.max_epochs=1", samples=(1000, None, None))
+    with pytest.raises(UserError, match="sequence_length=16: training draws only 15 tokens"):
+        opened(built, "blend.token_budget=15")
 
 
 @given(st.lists(st.tuples(st.floats(0.01, 1), st.floats(1, 100) | st.just(math.inf)), min_size=1), st.floats(0.01, 1))

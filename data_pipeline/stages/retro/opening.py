@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from data_pipeline.config.pipeline import Execution
-from data_pipeline.errors import UserError
+from data_pipeline.errors import UserError, how_to_install
 from data_pipeline.formats.published import StoredFile
 from data_pipeline.retro.pooling import POOLING_FILE, has_pooling
 from data_pipeline.stages.pretrained import MODEL_FILES
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def require_faiss() -> None:
     if not importlib.util.find_spec("faiss"):
-        raise UserError('Retro needs FAISS. In a clone of data-pipeline, run: pip install ".[retro]"')
+        raise UserError(f"Retro needs FAISS: {how_to_install('retro')}")
 
 
 def open_embedder(embedding: Embedding, execution: Execution) -> "Embedder":

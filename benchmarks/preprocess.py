@@ -3,7 +3,8 @@
     python -m benchmarks.preprocess CORPUS [--gigabytes N] [--tokenizers NAME...] [--only gpt2|refused]
 
 GPT-2 runs on the corpus repeated up to the given size. The tokenizers that gigatoken refuses run on the corpus once,
-since repeats would flatter a cache of words.
+since repeats would flatter a cache of words. T5's SentencePiece file has no such cache, and is so quick that on the
+corpus once it mostly shows the time to start, so it also runs on a quarter of the given size.
 """
 
 import argparse
@@ -104,6 +105,12 @@ def compare_refused(folder: Path, name: str) -> None:
     check_same(folder)
 
 
+def write_input(folder: Path, lines: bytes, size: float, baseline: str) -> None:
+    with (folder / "in.jsonl").open("wb") as stream:
+        stream.writelines([lines] * max(1, round(size / len(lines))))
+        print(f"{stream.tell() / 1e6:.0f} MB, against {baseline}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", help="a file or folder of real text")
@@ -114,16 +121,17 @@ def main() -> None:
     arguments = parser.parse_args()
     lines = b"".join(msgspec.json.encode({"text": text}) + b"\n" for text in texts_of(arguments.corpus))
     with tempfile.TemporaryDirectory() as name:
-        file = Path(name, "in.jsonl")
+        folder, size = Path(name), arguments.gigabytes * 1e9
         if arguments.only != "gpt2":
-            print(f"{file.write_bytes(lines) / 1e6:.0f} MB, against preprocess_data.py's way of working")
-            for tokenizer in arguments.tokenizers or [*REFUSED, hf_hub_download(REFUSED[-1], "spiece.model")]:
-                compare_refused(file.parent, tokenizer)
+            unigram = hf_hub_download(REFUSED[-1], "spiece.model")
+            write_input(folder, lines, 0, "preprocess_data.py's way of working")
+            for tokenizer in arguments.tokenizers or [*REFUSED, unigram]:
+                compare_refused(folder, tokenizer)
+            write_input(folder, lines, size / 4, "the same")
+            compare_refused(folder, unigram)
         if arguments.only != "refused":
-            with file.open("wb") as stream:
-                stream.writelines([lines] * max(1, round(arguments.gigabytes * 1e9 / len(lines))))
-            print(f"{file.stat().st_size / 1e6:.0f} MB, against gigatoken alone")
-            compare_gpt2(file.parent, arguments.repeats)
+            write_input(folder, lines, size, "gigatoken alone")
+            compare_gpt2(folder, arguments.repeats)
 
 
 if __name__ == "__main__":

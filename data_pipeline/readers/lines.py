@@ -1,7 +1,7 @@
 """Cutting a stream into batches of whole lines, without looking inside them.
 
-A batch holds the lines that start within one window of BATCH_BYTES. Windows lie at fixed offsets, so a byte range can
-be read without the ranges before it, and appending to a file moves no earlier boundary.
+A batch holds the lines that start within one window, by default of BATCH_BYTES. Windows lie at fixed offsets, so a byte
+range can be read without the ranges before it, and appending to a file moves no earlier boundary.
 """
 
 import io
@@ -14,13 +14,15 @@ from data_pipeline.readers import records
 _SCAN_BYTES = 1 << 20
 
 
-def line_batches(stream: BinaryIO, start: int = 0, stop: int | None = None) -> Iterator[list[bytes]]:
+def line_batches(
+    stream: BinaryIO, start: int = 0, stop: int | None = None, window: int | None = None
+) -> Iterator[list[bytes]]:
     """The lines that start in [start, stop), with their line ends. Only a stream that can seek takes a range."""
     # The stream may already be past a byte-order mark.
     position = _first_line(stream, start, stop) if start else stream.tell() if stream.seekable() else 0
-    first, count = position, 0
+    first, count, window = position, 0, window or records.BATCH_BYTES
     while stop is None or position < stop:
-        end = (position // records.BATCH_BYTES + 1) * records.BATCH_BYTES
+        end = (position // window + 1) * window
         block = stream.read((end if stop is None else min(end, stop)) - position)
         if not block:
             return
@@ -40,7 +42,7 @@ def line_batches(stream: BinaryIO, start: int = 0, stop: int | None = None) -> I
         lines[-1] += tail
         if len(lines[-1].rstrip(b"\r\n")) > records.MAX_DOCUMENT_BYTES or len(tail) > records.MAX_DOCUMENT_BYTES + 1:
             raise records.too_large(f"line {count + (_lines_before(stream, first) if start else 0)}")
-        if size > records.BATCH_BYTES * 1.25 and len(lines) > 1:
+        if size > window * 1.25 and len(lines) > 1:
             yield lines[:-1]
             lines = lines[-1:]
         yield lines

@@ -21,6 +21,8 @@ from data_pipeline.readers.plain_text import set_aside
 from data_pipeline.readers.reader import Part, batches, json_batches, naming
 from data_pipeline.readers.records import Batch, Record, strings
 
+# Encoding a batch takes many times its size in memory.
+BATCH_BYTES = 4 << 20
 _TABLE_ROWS = 1024
 
 
@@ -45,7 +47,7 @@ def read_pieces(source: Reading, part: Part, skip: int) -> Iterator[Pieces]:
     with naming(part.file):
         if part.file.format in ("jsonl", "json"):
             with streams.open_utf8(source, part.file) as stream:
-                for values, are_lines in json_batches(part, stream, skip):
+                for values, are_lines in json_batches(part, stream, skip, BATCH_BYTES):
                     yield _from_json(values, source.text_field, are_lines)
         elif part.file.format in ("parquet", "arrow"):
             yield from _from_table(source, part, skip)
@@ -56,7 +58,7 @@ def read_pieces(source: Reading, part: Part, skip: int) -> Iterator[Pieces]:
 def read_lines(source: Reading, part: Part, skip: int) -> Iterator[Pieces]:
     """Every line as a record, blank or not, with its line feed."""
     with naming(part.file), streams.open_utf8(source, part.file) as stream:
-        for lines in islice(line_batches(stream, part.start, part.stop), skip, None):
+        for lines in islice(line_batches(stream, part.start, part.stop, BATCH_BYTES), skip, None):
             texts = [line[:-2] + b"\n" if line.endswith(b"\r\n") else line for line in lines]
             texts = [text.removeprefix(codecs.BOM_UTF8) for text in texts]
             for row, text in enumerate(texts):
@@ -126,7 +128,7 @@ def _from_table(source: Reading, part: Part, skip: int) -> Iterator[Pieces]:
     with open_table(source, part.file, part.start, part.stop) as table:
         take_texts(pa.Table.from_batches([], table.schema), source)
         slices = (piece.slice(at, _TABLE_ROWS) for piece in table.pieces for at in range(0, len(piece), _TABLE_ROWS))
-        for group in records.grouped(((piece, piece.nbytes) for piece in slices), skip):
+        for group in records.grouped(((piece, piece.nbytes) for piece in slices), skip, BATCH_BYTES):
             texts, problems, counts = take_texts(pa.Table.from_batches(group), source)
             for at, problem in enumerate(problems.to_pylist() if texts.null_count else ()):
                 if problem:

@@ -100,11 +100,13 @@ def _text_batches(source: Reading, part: Part, stream: BinaryIO, skip: int) -> I
             yield json_records.parse(values, source, are_lines=are_lines)
 
 
-def json_batches(part: Part, stream: BinaryIO, skip: int) -> Iterator[tuple[list[bytes], bool]]:
+def json_batches(
+    part: Part, stream: BinaryIO, skip: int, size: int | None = None
+) -> Iterator[tuple[list[bytes], bool]]:
     """Each batch's unparsed values, and whether they are the file's lines."""
     if part.start or _is_json_lines(part.file, stream):
-        return zip(islice(line_batches(stream, part.start, part.stop), skip, None), repeat(True))
-    return zip(records.grouped(((value, len(value)) for value in json_values(stream)), skip), repeat(False))
+        return zip(islice(line_batches(stream, part.start, part.stop, size), skip, None), repeat(True))
+    return zip(records.grouped(((value, len(value)) for value in json_values(stream)), skip, size), repeat(False))
 
 
 def _is_json_lines(file: RawFile, stream: BinaryIO) -> bool:

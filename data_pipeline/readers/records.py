@@ -75,16 +75,16 @@ def why_not_utf8(raw: bytes) -> tuple[str, int] | None:
     return None
 
 
-def grouped(sized: Iterable[tuple[T, int]], skip: int) -> Iterator[list[T]]:
+def grouped(sized: Iterable[tuple[T, int]], skip: int, most: int | None = None) -> Iterator[list[T]]:
     """Gathers items, given with their bytes of input, into batches, and passes over the first `skip` of those."""
-    return islice(_groups(sized), skip, None)
+    return islice(_groups(sized, most or BATCH_BYTES), skip, None)
 
 
-def _groups(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+def _groups(sized: Iterable[tuple[T, int]], most: int) -> Iterator[list[T]]:
     group: list[T] = []
     total = 0
     for item, size in sized:
-        if group and (total + size > BATCH_BYTES or len(group) == BATCH_RECORDS):
+        if group and (total + size > most or len(group) == BATCH_RECORDS):
             yield group
             group, total = [], 0
         group.append(item)

@@ -24,6 +24,11 @@ def gathered(source: Ragged, rows: np.ndarray) -> Ragged:
     return Ragged.from_arrow(source.to_arrow().take(indices), source.values.dtype)
 
 
+def sliced(source: Ragged, start: int, stop: int) -> Ragged:
+    offsets = source.offsets[start : stop + 1]
+    return Ragged(source.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+
 def joined(parts: Sequence[Ragged]) -> Ragged:
     lengths = np.concatenate([part.lengths for part in parts])
     return Ragged(np.concatenate([part.values for part in parts]), offsets_of(lengths))
@@ -32,6 +37,4 @@ def joined(parts: Sequence[Ragged]) -> Ragged:
 def runs(source: Ragged, size: int) -> Iterator[Ragged]:
     """At least one run of consecutive sequences, each of about `size` values."""
     edges = [0, *(np.flatnonzero(np.diff(source.offsets[:-1] // size)) + 1), len(source)]
-    for start, stop in itertools.pairwise(edges):
-        offsets = source.offsets[start : stop + 1]
-        yield Ragged(source.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+    return (sliced(source, start, stop) for start, stop in itertools.pairwise(edges))

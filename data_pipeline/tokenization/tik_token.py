@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 import tiktoken
 
+from data_pipeline.errors import UserError
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.encodings import PATTERNS, SCHEMES
 from data_pipeline.tokenization.fast import encode_with
@@ -32,9 +33,14 @@ class Tiktoken:
 
     def _encode(self, text: str) -> list[int]:
         # Passing a thousand allowed tokens takes longer than encoding a short text.
-        if self._openings.isdisjoint(text):
-            return self._encoding.encode_ordinary(text)
-        return self._encoding.encode(text, allowed_special=self._allowed, disallowed_special=())
+        allowed = set() if self._openings.isdisjoint(text) else self._allowed
+        try:
+            return self._encoding.encode(text, allowed_special=allowed, disallowed_special=())
+        except ValueError as error:  # Where `encode_ordinary` would panic.
+            raise UserError(
+                f"tiktoken cannot split the text that starts with {text[:60]!r} ({error}). "
+                "It fails on a run of about a million spaces; shorten the run, or remove the text."
+            ) from None
 
     def decode(self, ids: list[int]) -> str:
         return self._encoding.decode(ids)

@@ -17,7 +17,7 @@ from data_pipeline.readers.reader import Part
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place
-from data_pipeline.tokenization.arrays import gathered
+from data_pipeline.tokenization.arrays import gathered, sliced
 from data_pipeline.tokenization.megatron import MegatronEncoder, MegatronTokenizer, NotIds
 from data_pipeline.tools.chunks import Chunk, is_whole, load_chunk, save_chunk
 from data_pipeline.tools.sentences import Punkt, split_sentences, splitter_of
@@ -93,9 +93,7 @@ def hand_of(chunk: Chunk, hand: int, hands: int) -> Chunk:
     each, extra = divmod(len(chunk.counts), hands)
     start, stop = (number * each + min(number, extra) for number in (hand, hand + 1))
     first, last = offsets_of(chunk.counts)[[start, stop]]
-    offsets = chunk.sequences.offsets[first : last + 1]
-    sequences = Ragged(chunk.sequences.values[offsets[0] : offsets[-1]], offsets - offsets[0])
-    return Chunk(sequences, chunk.counts[start:stop], 0)
+    return Chunk(sliced(chunk.sequences, first, last), chunk.counts[start:stop], 0)
 
 
 def _encode(

@@ -45,7 +45,8 @@ class Written:
 
 def check_outputs(prefixes: Sequence[str], inputs: Iterable[str], advice: str) -> None:
     """Refuses pairs that would replace an input or each other, however their paths are spelled."""
-    read, written = set(map(_real, inputs)), set()
+    read = set(map(_real, inputs))
+    written: set[str] = set()
     for prefix in prefixes:
         files = {_real(prefix + suffix) for suffix in (".bin", ".idx")}
         if files & read:
@@ -56,7 +57,7 @@ def check_outputs(prefixes: Sequence[str], inputs: Iterable[str], advice: str) -
 
 
 def _real(path: str) -> str:
-    return path if is_url(path := path.removeprefix("file://")) else os.path.realpath(path)
+    return path if is_url(path := path.removeprefix("file://")) else os.path.realpath(os.path.expanduser(path))
 
 
 @contextmanager

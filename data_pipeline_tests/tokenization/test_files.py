@@ -141,3 +141,9 @@ def test_the_pipeline_takes_each_kind_and_decodes_it(unscored, tmp_path):
         build = unscored.look()
         assert unscored.sequences() == [ids]
         assert trace_document(build, build.published(), 0).text == f"{text}</s>"
+
+
+def test_a_text_that_overflows_tiktoken_is_named(tmp_path):
+    spec = describe_any(files.save_rank_list(tmp_path / "a.json"), name="it", pattern="v1")
+    with pytest.raises(UserError, match="cannot split the text that starts with 'Title  "):
+        Encoder(spec).encode(pa.array(["Title" + " " * 2_000_000 + "b"]))

@@ -135,6 +135,16 @@ def test_sentences(gpt2_flags, monkeypatch):
         preprocess(*gpt2_flags, "--split-sentences")
 
 
+@pytest.mark.usefixtures("punkt")
+@pytest.mark.parametrize("filler", ["\n", '{"text": ""}\n', '{"text": []}\n'])
+def test_batches_without_any_text(gpt2_flags, filler):
+    Path("in.jsonl").write_text(filler * 20 + '{"text": "One."}\n')
+    preprocess(*gpt2_flags, "--split-sentences", "--lang", "python", "--append-eod", "--partitions", "2")
+    documents, tokenizer = [*[""] * (20 if filler.strip() else 0), "One."], tiny.byte_level()
+    dealt = documents[::2] + documents[1::2]
+    assert pair("out/x_text_sentence") == expected(dealt, lambda text: tokenizer.encode(text).ids, eod=0)
+
+
 def test_object_storage(s3_bucket):
     import fsspec
 

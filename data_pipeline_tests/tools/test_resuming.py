@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from data_pipeline.errors import UserError
+from data_pipeline.readers import pieces
 from data_pipeline.tokenization import fast
 from data_pipeline.tools import encoding
 from data_pipeline.tools.output import workspace
@@ -52,6 +53,15 @@ def test_no_document_is_encoded_twice(run, chunks):
     assert run() == 200 - done
     assert pair() == expected(numbered(200))
     assert len(os.listdir("out")) == 2
+
+
+def test_a_compressed_file_is_taken_in_small_batches(run, monkeypatch):
+    monkeypatch.setattr(pieces, "BATCH_BYTES", 64)
+    os.remove("raw/a.jsonl")
+    done = run(chunks=1)
+    assert 0 < done <= 4
+    assert run() == 100 - done
+    assert pair() == expected(numbered(100, 100))
 
 
 def test_other_flags_reuse_nothing(run):

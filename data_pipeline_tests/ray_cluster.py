@@ -19,13 +19,13 @@ class RayCluster:
     """Its head has no cores. `env` is what a driver needs to join."""
 
     def __init__(self, folder):
-        private = private_environment(Path(folder))
+        private = private_environment(Path(folder)) | {"RAY_TMPDIR": folder}
         self.env, self.nodes = private | {"HOME": os.environ["HOME"]}, []
         with mock.patch.dict(os.environ, private):
             from ray.cluster_utils import Cluster  # Only now: Ray reads those settings when imported.
 
             self.cluster = Cluster()
-            self.cluster.add_node(num_cpus=0, include_dashboard=False, temp_dir=folder, _system_config=QUICK)
+            self.cluster.add_node(num_cpus=0, include_dashboard=False, _system_config=QUICK)
         self.address = self.env["RAY_ADDRESS"] = self.cluster.address
         assert self.address.startswith("127.0.0.1:")
 
@@ -55,4 +55,5 @@ def ray_cluster():
         finally:
             for node in started.nodes[::-1]:
                 started.kill(node)
-            started.cluster.shutdown()
+            with mock.patch.dict(os.environ, started.env):
+                started.cluster.shutdown()

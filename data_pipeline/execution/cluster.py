@@ -7,12 +7,13 @@ import os
 import re
 import secrets
 import shutil
+import signal
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -21,6 +22,7 @@ from typing import Any
 from data_pipeline.errors import UserError, how_to_install
 
 SECONDS_TO_ANSWER = 10
+_BEYOND_LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 
 
@@ -36,15 +38,20 @@ class Cluster:
 
 
 def connect(cluster: Cluster) -> None:
-    """The connection lasts as long as the process."""
+    """The connection lasts as long as the process. One that the caller has made is used as it is."""
     if not find_spec("ray"):
         raise UserError(f"Ray is not installed: {how_to_install('ray')}")
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        return
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    on_termination = signal.getsignal(signal.SIGTERM)
     address = cluster.address or os.environ.get("RAY_ADDRESS") or "local"
     if address == "local":
         _start()
     else:
         _join(address)
+    if signal.getsignal(signal.SIGTERM) is not on_termination:  # Ray's would pass for the failure of one step.
+        signal.signal(signal.SIGTERM, on_termination)
 
 
 def private_environment(home: Path) -> dict[str, str]:
@@ -54,22 +61,24 @@ def private_environment(home: Path) -> dict[str, str]:
     return {
         "HOME": str(home),
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        _BEYOND_LOOPBACK: "0",
         "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(),
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(),
     }
 
 
-@cache
 def _start() -> None:
+    if "ray" in sys.modules and os.environ.get(_BEYOND_LOOPBACK) != "0":
+        raise UserError(
+            "Ray was imported too early to keep a cluster on loopback. Call ray.init(), or set RAY_ADDRESS."
+        )
     own, home = str(Path.home()), Path(tempfile.mkdtemp(prefix="data-pipeline-ray-"))
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     os.environ.update(private_environment(home))
     try:
         import ray  # Only now: it reads those settings when imported.
 
-        if not ray.is_initialized():
-            ray.init("local", include_dashboard=False, runtime_env={"env_vars": {"HOME": own}}, **_QUIET)
+        ray.init("local", include_dashboard=False, runtime_env={"env_vars": {"HOME": own}}, **_QUIET)
     finally:
         os.environ["HOME"] = own
 
@@ -77,8 +86,6 @@ def _start() -> None:
 def _join(address: str) -> None:
     import ray
 
-    if ray.is_initialized():
-        return
     try:
         if address != "auto":  # Ray itself would go on trying for many minutes.
             host, _, port = address.rpartition("/")[2].rpartition(":")

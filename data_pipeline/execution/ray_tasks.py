@@ -13,8 +13,9 @@ Result = TypeVar("Result")
 
 RETRIES = 5
 SECONDS_BETWEEN_LOOKS = 5
+SECONDS_TO_DRAIN = 60
 # Tasks that are started for each one that can run, so that a slow one holds up no other.
-AHEAD = 16
+AHEAD = 8
 
 
 def map_on_ray(
@@ -24,21 +25,21 @@ def map_on_ray(
     connect(cluster)
     import ray
 
-    slots = capacity("CPU", cluster.cpus)
     remote: Any = ray.remote(num_cpus=cluster.cpus, max_retries=RETRIES, scheduling_strategy="SPREAD")(_run)
-    started = (remote.remote(cluster, function, item) for item in items)
+    slots, started = capacity("CPU", cluster.cpus), (remote.remote(cluster, function, item) for item in items)
     pending = deque(islice(started, most or AHEAD * slots))
-    try:
-        while pending:
-            while not ray.wait([pending[0]], timeout=SECONDS_BETWEEN_LOOKS)[0]:
-                slots = capacity("CPU", cluster.cpus)
+    while pending:
+        while not ray.wait([pending[0]], timeout=SECONDS_BETWEEN_LOOKS)[0]:
+            capacity("CPU", cluster.cpus)
+        try:
             with from_a_node():
                 result = ray.get(pending.popleft())
-            pending.extend(islice(started, max(0, (most or AHEAD * slots) - len(pending))))
+            pending.extend(islice(started, 1))
             yield result
-    finally:
-        for task in pending:
-            ray.cancel(task, force=True)
+        except (Exception, GeneratorExit):
+            # The others are left to finish, because cancelling a task as it ends can crash the driver.
+            ray.wait(list(pending), num_returns=len(pending) or 1, timeout=SECONDS_TO_DRAIN)
+            raise
 
 
 def _run(cluster: Cluster, function: Callable[[Item], Result], item: Item) -> Result:

@@ -66,9 +66,12 @@ def change_sensor(config: Path, job: str, loaded: Pipeline) -> dg.SensorDefiniti
         mix = fingerprint(
             [(name, cursor["handled"].get(name)) for name in settings.sources], settings.blend.model_dump()
         )
-        if not notes and cursor.get("blend") != mix:
-            cursor["blend"] = mix
-            requests = requests or _shared_request(settings)
+        # A run that is under way will publish the blend by the settings that it started with.
+        is_busy = notes or context.instance.get_runs(dg.RunsFilter(statuses=UNDER_WAY), limit=1)
+        if requests:
+            cursor["blend"] = None
+        elif not is_busy and cursor.get("blend") != mix:
+            cursor["blend"], requests = mix, _shared_request(settings)
         skip = None if requests else "; ".join(notes) or "Nothing has changed."
         return dg.SensorResult(requests, skip_reason=skip, cursor=json.dumps(cursor))
 

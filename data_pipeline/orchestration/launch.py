@@ -44,7 +44,10 @@ class Launcher:
             return {str(source): f"{failed[0].description}. The next run rebuilds the dataset."}
         for event in result.get_step_failure_events():
             failure = event.step_failure_data
-            if failure.error and "Interrupt" in str(failure.error.cls_name):
+            # Ray wraps an interruption in an error of its own.
+            if failure.error and any(
+                e and "Interrupt" in str(e.cls_name) for e in (failure.error, failure.error.cause)
+            ):
                 break
             stated = failure.user_failure_data and failure.user_failure_data.description
             is_shared = dg.AssetKey(str(event.step_key)) in self._shared

@@ -11,6 +11,7 @@ from data_pipeline.selection.reasons import CURATION, Reason
 from data_pipeline.selection.summary import Cut, Example
 from data_pipeline.stages.columns import Columns
 from data_pipeline.stages.ingest import place_of
+from data_pipeline.stages.results import ShardFinder
 from data_pipeline.store.tables import read_row
 
 EXAMPLES = 3
@@ -29,8 +30,7 @@ class Examples:
 
     def __init__(self, columns: Columns, cuts: list[Cut]) -> None:
         self._columns, self._cuts = columns, cuts
-        self._shards = list(columns.files.shards())
-        self._firsts = [placed.first_record for placed in self._shards]
+        self._finder = ShardFinder(columns.files)
         self._picks: dict[tuple[Reason, Cut | None], list[_Pick]] = defaultdict(list)
 
     def cut_of(self, reason: Reason) -> Cut | None:
@@ -54,7 +54,7 @@ class Examples:
         return [self._example(pick, reason) for pick in self._picks[reason, cut]]
 
     def _example(self, pick: _Pick, reason: Reason) -> Example:
-        build, placed = self._columns.build, self._shards[np.searchsorted(self._firsts, pick.record, "right") - 1]
+        build, placed = self._columns.build, self._finder.shards[self._finder.numbers(pick.record)]
         row = pick.record - placed.first_record
         stored = read_row(build.text_of(placed.shard.id), row, ["line", "text", "problem", "meta"])
         text = stored["text"] if stored["text"] is not None else stored["problem"] or stored["meta"] or ""

@@ -21,7 +21,7 @@ from data_pipeline.stages.build import VERSIONS, Build
 from data_pipeline.stages.ledger import Ledger
 from data_pipeline.stages.pretrained import TOKENIZER_FILES
 from data_pipeline.stages.rates import note_rate
-from data_pipeline.stages.results import Encoded, Files
+from data_pipeline.stages.results import Encoded, Files, ShardFinder
 from data_pipeline.stages.tokenizers import model_tokenizer
 from data_pipeline.stages.window_lists import WindowList, describe, open_scorer, score_all, whole_batches
 from data_pipeline.store.fingerprint import fingerprint
@@ -68,9 +68,7 @@ class ReferenceModel(ExitStack):
         super().__init__()
         self._build, self._encoded, self._spec = build, encoded, model_tokenizer(build).spec
         self._windowing, self._start = windowing_of(build), start_token(self._spec)
-        self._shards = list(files.shards())
-        self._firsts = np.array([placed.first_record for placed in self._shards])
-        self._budget = 0
+        self._finder, self._budget = ShardFinder(files), 0
 
     def losses(self, ledger: Ledger, windows: np.ndarray) -> np.ndarray:
         """`windows` are ascending numbers in the ledger."""
@@ -143,10 +141,10 @@ class ReferenceModel(ExitStack):
 
     def _listed(self, ledger: Ledger, windows: np.ndarray) -> WindowList:
         records, indices = ledger.records[ledger.document[windows]], ledger.index[windows]
-        numbers, starts = np.unique(np.searchsorted(self._firsts, records, "right") - 1, return_index=True)
+        numbers, starts = np.unique(self._finder.numbers(records), return_index=True)
         shards = []
         for number, (start, stop) in zip(numbers, pairwise([*starts, len(records)]), strict=True):
-            placed = self._shards[number]
+            placed = self._finder.shards[number]
             tokens = self._build.tokens_of(self._encoded.folder, placed.shard.id)
             shards.append((tokens, records[start:stop] - placed.first_record, indices[start:stop]))
         return WindowList(self._windowing, self._start, self._spec.dtype, shards)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
 
 from data_pipeline.readers.listing import Listing
@@ -56,6 +57,16 @@ class Files(Struct, frozen=True):
                 if shard.rows:
                     yield PlacedShard(shard, file.name, row, lines, record)
                 row, lines, record = row + shard.rows, lines + shard.lines, record + shard.rows
+
+
+class ShardFinder:
+    def __init__(self, files: Files) -> None:
+        self.shards = list(files.shards())
+        self._firsts = np.array([placed.first_record for placed in self.shards])
+
+    def numbers(self, records: Any) -> Any:
+        """Of the shards that hold these records, or this one."""
+        return np.searchsorted(self._firsts, records, "right") - 1
 
 
 class Corpus(Struct, frozen=True):

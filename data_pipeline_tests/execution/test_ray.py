@@ -109,6 +109,14 @@ def test_without_an_address_a_cluster_is_started_and_a_wrong_one_is_named(unscor
     assert unscored.current()["kept"] == 5
 
 
+def test_termination_ends_the_run_quietly(project, ray_cluster):
+    project.write("a.jsonl", tiny.texts(2000))
+    run = project.start("run", "execution.engine=ray", env=ray_cluster.env)
+    assert any("scoring with" in line for line in run.stderr)
+    run.terminate()
+    assert "Traceback" not in run.communicate(timeout=60)[1] and run.returncode == 130
+
+
 @given(st.lists(st.integers(2, 30), min_size=1, max_size=60))
 def test_tasks_end_only_where_batches_do(monkeypatch, sizes):
     monkeypatch.setattr(window_lists, "BATCHES_PER_TASK", 3)

@@ -19,6 +19,10 @@ def tick(unscored):
     """Evaluates the sensor once, and returns the sources that it asks for."""
     definitions, cursor = build_definitions(unscored.config), [None]
 
+    def reload():
+        nonlocal definitions
+        definitions = build_definitions(unscored.config)
+
     def tick():
         context = dg.build_sensor_context(instance=instance, cursor=cursor[0], definitions=definitions)
         result = definitions.resolve_sensor_def("source_changed").evaluate_tick(context)
@@ -26,6 +30,7 @@ def tick(unscored):
         return [request.partition_key or "blend" for request in result.run_requests]
 
     with dg.DagsterInstance.ephemeral() as instance:
+        tick.instance, tick.reload = instance, reload
         yield tick
 
 
@@ -65,6 +70,29 @@ def test_the_sensor_asks_for_a_missing_blend(unscored, tick):
     assert [tick(), tick()] == [[], ["web"]]
     broken.unlink()
     assert [tick(), tick(), tick()] == [[], ["blend"], []]
+
+
+def test_a_change_to_the_blend_during_a_run_is_not_lost(unscored, tick):
+    unscored.write("a.jsonl", tiny.texts(3))
+    assert [tick(), tick()] == [[], ["web"]]
+    run, earlier = tick.instance.add_run(dg.DagsterRun("any", status=dg.DagsterRunStatus.STARTED)), unscored.settings()
+    unscored.configure(blend={"token_budget": 1000})
+    assert tick() == []
+    unscored.build()
+    publish_blend(earlier)
+    tick.instance.delete_run(run.run_id)
+    assert [tick(), tick()] == [["blend"], []]
+
+
+def test_a_source_waits_for_one_that_has_priority(unscored, tick):
+    unscored.configure(
+        sources={"web": {"path": "raw/web", "curation": {"near_duplicates": {"priority": "wiki"}}}}
+        | {"wiki": {"path": "raw/wiki"}}
+    )
+    for name in ("web", "wiki"):
+        unscored.write("a.jsonl", tiny.texts(3), source=name)
+    tick.reload()
+    assert [tick(), tick(), tick()] == [[], ["wiki"], ["web"]]
 
 
 def test_the_schedule_builds_only_what_is_stale(unscored, monkeypatch):

@@ -1,24 +1,19 @@
 """`preprocess`, `preprocess-nmt` and `merge`, with the flags of Megatron's scripts."""
 
 import os
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Sequence
 
-from data_pipeline.cli.terminal import say, showing_progress
+from data_pipeline.cli.flags import eod_of, new_parser, positive, reporting, say_written
 from data_pipeline.errors import UserError
 from data_pipeline.execution.cluster import Cluster
 from data_pipeline.execution.shards import Workers
 from data_pipeline.progress import counted
 from data_pipeline.tools.tokenizer_flags import add_tokenizer_flags
 
-if TYPE_CHECKING:
-    from data_pipeline.tools.output import Written
-
 
 def preprocess(arguments: Sequence[str]) -> None:
-    parser = _parser("preprocess", "Writes PREFIX_KEY_document.bin and .idx for each key.")
+    parser = new_parser("preprocess", "Writes PREFIX_KEY_document.bin and .idx for each key.")
     add = parser.add_argument
     add("--input", required=True, metavar="PATH", help="a file, folder, quoted glob or URL")
     add("--output-prefix", required=True, metavar="PREFIX")
@@ -27,7 +22,7 @@ def preprocess(arguments: Sequence[str]) -> None:
     add("--split-sentences", action="store_true", help="a sequence for each sentence, in PREFIX_KEY_sentence")
     add("--keep-newlines", action="store_true", help="a sentence keeps the white space after it")
     add("--lang", default="english", help="of the sentence splitter; default: english")
-    add("--partitions", type=_positive, default=1, metavar="N", help="order the documents as if dealt to N files")
+    add("--partitions", type=positive, default=1, metavar="N", help="order the documents as if dealt to N files")
     add("--keep-sequential-samples", action="store_true", help="keep the input's order in spite of --partitions")
     add("--find-optimal-num-workers", action="store_true", help=SUPPRESS)
     add("--workers-to-check", "--max-documents", nargs="+", help=SUPPRESS)
@@ -41,7 +36,7 @@ def preprocess(arguments: Sequence[str]) -> None:
     from data_pipeline.tools.sentences import load_punkt
     from data_pipeline.tools.tokenizer import build_tokenizer
 
-    with _reporting():
+    with reporting():
         parts = parts_of(source_of(flags.input, flags.read))
         level = "sentence" if flags.split_sentences else "document"
         jobs = [
@@ -50,15 +45,13 @@ def preprocess(arguments: Sequence[str]) -> None:
         ]
         punkt = load_punkt(flags.lang, flags.keep_newlines) if flags.split_sentences else None
         tokenizer = build_tokenizer(flags)
-        if flags.append_eod and tokenizer.spec.eod is None:
-            raise UserError(f"--append-eod: {flags.tokenizer_model} has neither an EOS nor a SEP token.")
         hands = 1 if flags.keep_sequential_samples else flags.partitions
-        recipe = Recipe(tokenizer, tokenizer.spec.eod if flags.append_eod else None, punkt, hands)
-        _say_written(tool.preprocess(jobs, recipe, _workers(flags)))
+        recipe = Recipe(tokenizer, eod_of(flags, tokenizer), punkt, hands)
+        say_written(tool.preprocess(jobs, recipe, _workers(flags)))
 
 
 def preprocess_nmt(arguments: Sequence[str]) -> None:
-    parser = _parser("preprocess-nmt", "Writes PREFIX.bin and .idx for each file, with a sequence for each line.")
+    parser = new_parser("preprocess-nmt", "Writes PREFIX.bin and .idx for each file, with a sequence for each line.")
     parser.add_argument("--input", required=True, nargs="+", metavar="FILE", help="plain text; several must be aligned")
     parser.add_argument("--output-prefix", required=True, nargs="+", metavar="PREFIX", help="one for each --input")
     flags = _parse(parser, arguments)
@@ -70,16 +63,16 @@ def preprocess_nmt(arguments: Sequence[str]) -> None:
     from data_pipeline.tools.inputs import parts_of, source_of
     from data_pipeline.tools.tokenizer import build_tokenizer
 
-    with _reporting():
+    with reporting():
         # Listed as JSON Lines, a file is cut into parts at its line ends whatever its name.
         sources = [source_of(path, flags.read, format="jsonl") for path in flags.input]
         jobs = [tool.Job(prefix, own, parts_of(own)) for prefix, own in zip(flags.output_prefix, sources, strict=True)]
         tool.check_aligned(jobs)
-        _say_written(tool.preprocess(jobs, Recipe(build_tokenizer(flags), by_line=True), _workers(flags)))
+        say_written(tool.preprocess(jobs, Recipe(build_tokenizer(flags), by_line=True), _workers(flags)))
 
 
 def merge(arguments: Sequence[str]) -> None:
-    parser = _parser("merge", "Joins the datasets of a folder, in the order of their names, as PREFIX.bin and .idx.")
+    parser = new_parser("merge", "Joins the datasets of a folder, in the order of their names, as PREFIX.bin and .idx.")
     parser.add_argument("--input", required=True, metavar="FOLDER")
     parser.add_argument("--output-prefix", required=True, metavar="PREFIX")
     parser.add_argument("--multimodal", action="store_true", help="the datasets record a mode for each sequence")
@@ -87,30 +80,20 @@ def merge(arguments: Sequence[str]) -> None:
 
     from data_pipeline.tools import merge as tool
 
-    with _reporting():
-        _say_written([tool.merge(flags.input, flags.output_prefix, multimodal=flags.multimodal)])
-
-
-def _parser(command: str, description: str) -> ArgumentParser:
-    return ArgumentParser(f"data-pipeline {command}", "%(prog)s --input ... --output-prefix ... [flags]", description)
+    with reporting():
+        say_written([tool.merge(flags.input, flags.output_prefix, multimodal=flags.multimodal)])
 
 
 def _parse(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
     """With the flags that both tokenizing commands take."""
     add = parser.add_argument
     add("--read", nargs="+", action="extend", default=[], metavar="SETTING=VALUE", help="such as encoding=utf-16")
-    add("--workers", type=_positive, metavar="N", help="default: one for each core")
+    add("--workers", type=positive, metavar="N", help="default: one for each core")
     add("--ray-address", metavar="ADDRESS", help="run on all of this Ray cluster")
-    add("--cpus-per-ray-worker", type=_positive, metavar="N", help="run on Ray, with N cores for each task")
+    add("--cpus-per-ray-worker", type=positive, metavar="N", help="run on Ray, with N cores for each task")
     add("--log-interval", type=int, metavar="N", help="accepted; progress is shown by time")
     add_tokenizer_flags(parser)
     return parser.parse_args(arguments)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise ArgumentTypeError(f"expected a whole number from 1, not '{text}'")
-    return int(text)
 
 
 def _workers(flags: Namespace) -> Workers:
@@ -119,20 +102,3 @@ def _workers(flags: Namespace) -> Workers:
     if flags.workers:  # For an input that is not worth a pool, or cannot be divided.
         os.environ["RAYON_NUM_THREADS"] = str(flags.workers)
     return Workers(flags.workers)
-
-
-@contextmanager
-def _reporting() -> Iterator[None]:
-    from data_pipeline.tools.inputs import in_flags
-
-    try:
-        with showing_progress():
-            yield
-    except UserError as error:
-        raise UserError(in_flags(str(error))) from error
-
-
-def _say_written(datasets: list["Written"]) -> None:
-    for own in datasets:
-        amounts = counted(own.documents, "document"), counted(own.sequences, "sequence"), counted(own.tokens, "token")
-        say(f"{own.prefix}.bin and .idx: {', '.join(amounts)}")

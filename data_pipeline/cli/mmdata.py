@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from data_pipeline.cli.megatron import _parser, _positive, _reporting, _say_written
+from data_pipeline.cli.flags import eod_of, new_parser, positive, reporting, say_written
 from data_pipeline.errors import UserError
 from data_pipeline.tools.tokenizer_flags import add_tokenizer_flags
 
 
 def preprocess_mmdata(arguments: Sequence[str]) -> None:
-    parser = _parser("preprocess-mmdata", "Writes PREFIX.bin and .idx, with a text and an image in each document.")
+    parser = new_parser("preprocess-mmdata", "Writes PREFIX.bin and .idx, with a text and an image in each document.")
     add = parser.add_argument
     add("--input", required=True, metavar="FILE", help="JSON Lines or CSV, with `text` and `file_name` or `image`")
     add("--input-image", required=True, metavar="FOLDER", help="what those names are relative to")
     add("--output-prefix", required=True, metavar="PREFIX")
     add("--append-eod", action="store_true", help="cut each text to --pad-length, and fill it up with the EOD token")
-    add("--pad-length", type=_positive, metavar="N", help="needed with --append-eod")
+    add("--pad-length", type=positive, metavar="N", help="needed with --append-eod")
     add("--follow-links", action="store_true", help="take images through links that lead out of the folder")
     add("--read", nargs="+", action="extend", default=[], metavar="SETTING=VALUE", help="such as encoding=utf-16")
     add_tokenizer_flags(parser)
@@ -28,10 +28,8 @@ def preprocess_mmdata(arguments: Sequence[str]) -> None:
     from data_pipeline.tools.mmdata import media_source, write_pairs
     from data_pipeline.tools.tokenizer import build_tokenizer
 
-    with _reporting():
+    with reporting():
         source = media_source(flags.input, flags.input_image, flags.read, follow_links=flags.follow_links)
         tokenizer = build_tokenizer(flags)
-        if flags.append_eod and tokenizer.spec.eod is None:
-            raise UserError(f"--append-eod: {flags.tokenizer_model} has neither an EOS nor a SEP token.")
-        length = flags.pad_length if flags.append_eod else None
-        _say_written([write_pairs(source, tokenizer, flags.output_prefix, length)])
+        length = None if eod_of(flags, tokenizer) is None else flags.pad_length
+        say_written([write_pairs(source, tokenizer, flags.output_prefix, length)])

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from data_pipeline.errors import DamagedFile
-from data_pipeline.formats.ragged import Ragged, offsets_of
+from data_pipeline.formats.ragged import Ragged, greedy_runs, offsets_of
 from data_pipeline.store.place import Place
 
 MAGIC = b"MMIDIDX\x00\x00"
@@ -135,10 +135,7 @@ def open_index(prefix: Place, *, copy: Place | None = None) -> Index:
 def read_sequences(stream: BinaryIO, index: Index) -> Iterator[Ragged]:
     """Every sequence of a `.bin`, in runs of bounded size."""
     for at in range(0, len(index.lengths), BLOCK_ROWS):
-        offsets, start = offsets_of(index.lengths[at : at + BLOCK_ROWS]), 0
-        while start < len(offsets) - 1:
-            reach = offsets[start] + READ_BYTES // index.dtype.itemsize
-            stop = max(start + 1, int(np.searchsorted(offsets, reach, "right")) - 1)
-            content = stream.read(int(offsets[stop] - offsets[start]) * index.dtype.itemsize)
-            yield Ragged(np.frombuffer(content, index.dtype), offsets[start : stop + 1] - offsets[start])
-            start = stop
+        offsets = offsets_of(index.lengths[at : at + BLOCK_ROWS])
+        for run in greedy_runs(offsets, READ_BYTES // index.dtype.itemsize):
+            own = offsets[run.start : run.stop + 1] - offsets[run.start]
+            yield Ragged(np.frombuffer(stream.read(int(own[-1]) * index.dtype.itemsize), index.dtype), own)

@@ -1,6 +1,6 @@
 """Many sequences of token ids as one flat array with offsets, and as an Arrow column that shares its memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -14,6 +14,14 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
+
+
+def greedy_runs(offsets: np.ndarray, most: int) -> Iterator[slice]:
+    """Runs of sequences with at most so many values in all. A longer sequence is a run by itself."""
+    start = 0
+    while start < len(offsets) - 1:
+        stop = max(start + 1, int(np.searchsorted(offsets, offsets[start] + most, "right")) - 1)
+        yield slice(start, start := stop)
 
 
 @dataclass(frozen=True)

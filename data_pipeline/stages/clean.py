@@ -13,8 +13,8 @@ from data_pipeline.stages.reference_model import scores_folder
 from data_pipeline.stages.results import Encoded, Files
 from data_pipeline.stages.status import changed_settings, encoded_name, why_stale
 from data_pipeline.stages.tokenizers import model_tokenizer, training_tokenizer
-from data_pipeline.store.fingerprint import is_fingerprint
 from data_pipeline.store.manifests import load_manifest
+from data_pipeline.store.output import all_but
 from data_pipeline.store.place import Place
 
 
@@ -81,9 +81,3 @@ def _intermediate(build: Build, files: Files) -> list[Place]:
         *all_but(build.work / "tokens", folders),
         *(file for folder in folders for file in all_but(build.work / "tokens" / folder, shards)),
     ]
-
-
-def all_but(folder: Place, used: set[str]) -> list[Place]:
-    """What is named by a fingerprint other than these. Anything else was not put there by the pipeline."""
-    stems = {name: name.partition(".")[0] for name in folder.names()}
-    return [folder / name for name, stem in stems.items() if is_fingerprint(stem) and stem not in used]

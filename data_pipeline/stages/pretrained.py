@@ -44,6 +44,8 @@ class Pretrained:
     def fetch(self, patterns: list[str]) -> Path:
         """The local folder or file, downloaded if need be."""
         if os.path.isabs(self.name):
+            if not os.path.exists(self.name):  # On a node of a cluster.
+                raise UserError(f"{self.setting}: {self.name} does not exist")
             return with_companions(Path(self.name))
         # Only weights that are not here yet are worth a progress bar.
         bar = patterns is MODEL_FILES and os.isatty(2) and not any(self.fetch(TOKENIZER_FILES).glob("*.safetensors"))

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from data_pipeline.formats.ragged import Ragged, offsets_of
+from data_pipeline.formats.ragged import Ragged, greedy_runs, offsets_of
 from data_pipeline.scoring.windows import Window, Windowing
 from data_pipeline.stages.pretrained import MODEL_FILES, Pretrained
 from data_pipeline.store.place import Place
@@ -37,12 +38,9 @@ class WindowList:
 
 def whole_batches(sizes: np.ndarray, budget: int) -> Iterator[slice]:
     """Cuts windows of these sizes only where one scorer of them all would end a batch, so that losses stay the same."""
-    offsets, start = offsets_of(sizes), 0
-    while (stop := start) < len(sizes):
-        for _ in range(BATCHES_PER_TASK):
-            if stop < len(sizes):
-                stop = max(stop + 1, int(np.searchsorted(offsets, offsets[stop] + budget, "right")) - 1)
-        yield slice(start, start := stop)
+    batches = greedy_runs(offsets_of(sizes), budget)
+    while own := list(islice(batches, BATCHES_PER_TASK)):
+        yield slice(own[0].start, own[-1].stop)
 
 
 def open_scorer(model: Pretrained, **options: Any) -> AbstractContextManager["Scorer"]:

@@ -17,7 +17,7 @@ import fsspec
 from filelock import FileLock, Timeout
 
 from data_pipeline.errors import UserError
-from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.fingerprint import fingerprint, is_fingerprint
 from data_pipeline.store.place import Place
 
 # Long enough to outlast another process's `is_claimed`.
@@ -76,6 +76,12 @@ def is_claimed(url: str, owner: str) -> bool:
 def was_abandoned(url: str, owner: str) -> bool:
     """Whether the last process to claim `owner` was killed."""
     return (_local_folder(open_output(url)) / owner).exists() and not is_claimed(url, owner)
+
+
+def all_but(folder: Place, used: set[str]) -> list[Place]:
+    """What is named by a fingerprint other than these. Anything else was not put there by the pipeline."""
+    stems = {name: name.partition(".")[0] for name in folder.names()}
+    return [folder / name for name, stem in stems.items() if is_fingerprint(stem) and stem not in used]
 
 
 def _local_folder(root: Place) -> Path:

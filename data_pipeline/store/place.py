@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -121,6 +122,18 @@ class Place:
             os.replace(staged, self.path)
             if durable:
                 _flush(folder)
+
+    def share(self, original: "Place") -> None:
+        """Make this file a copy of another: a hard link where the disk can, and within an object store otherwise."""
+        if not self.is_local:
+            with self._explained("write"):
+                self.fs.cp_file(original.path, self.path)
+            return
+        with self.writing(durable=True) as staged:
+            try:
+                os.link(original.path, staged)
+            except OSError:
+                shutil.copyfile(original.path, staged)
 
     def remove(self) -> None:
         """This file, or this folder and all in it. Names are never taken as patterns."""

@@ -10,7 +10,8 @@ from data_pipeline.execution.shards import map_shards
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.curation.inputs import VERSION, evaluation_state
 from data_pipeline.stages.results import Files
-from data_pipeline.store.fingerprint import fingerprint, is_fingerprint
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.output import all_but
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_joined, read_table, write_table
 
@@ -72,12 +73,7 @@ def signal_groups(files: Files, folder: Place, columns: list[str] | None = None)
 def unused_signals(build: Build, files: Files) -> list[Place]:
     used, shards = signal_folders(build).values(), {placed.shard.id for placed in files.shards()}
     wanted = {build.work / "signals": {folder.name for folder in used}} | dict.fromkeys(used, shards)
-    return [
-        folder / name
-        for folder, stems in wanted.items()
-        for name in folder.names()
-        if is_fingerprint(stem := name.removesuffix(".parquet")) and stem not in stems
-    ]
+    return [place for folder, stems in wanted.items() for place in all_but(folder, stems)]
 
 
 def _measure_shard(task: _Task) -> None:

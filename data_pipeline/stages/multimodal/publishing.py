@@ -1,7 +1,5 @@
 """`energon_dataset`: a folder for each version, with the shards, Energon's metadata and every record's fate."""
 
-import os
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 
@@ -19,7 +17,6 @@ from data_pipeline.stages.multimodal.source import MediaBuild
 from data_pipeline.stages.status import is_whole
 from data_pipeline.stages.verify import stored_file
 from data_pipeline.store.manifests import encode_manifest
-from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_tables, write_tables
 
 DOCUMENTS = pa.schema([*FATES, ("position", pa.int64()), ("tokens", pa.int32()), ("tiles", pa.int32())])
@@ -35,7 +32,7 @@ def write_dataset(build: MediaBuild, plan: Plan, total: Receipt) -> MediaDataset
     stored: dict[str, StoredFile] = {}
     for shard in total.shards:
         for name, file in shard.files.items():
-            _link(build.work / "shards" / name, folder / "energon" / name)
+            (folder / "energon" / name).share(build.work / "shards" / name)
             stored[f"energon/{name}"] = file
     entries = [energon.ShardEntry(shard.name, shard.split, shard.samples) for shard in total.shards]
     sample_type = energon.common_type(total.sample_types)
@@ -88,19 +85,6 @@ def _read_back(build: MediaBuild, shards: list[Shard]) -> None:
             meter.advance(file.size)
     if damaged:
         raise DamagedFile(f"{damaged[0]} has changed since it was written")
-
-
-def _link(shard: Place, place: Place) -> None:
-    """Versions share a shard's bytes where the disk can, and an object store copies within itself."""
-    if not place.is_local:
-        with place._explained("write"):
-            place.fs.cp_file(shard.path, place.path)
-        return
-    with place.writing(durable=True) as staged:
-        try:
-            os.link(shard.path, staged)
-        except OSError:
-            shutil.copyfile(shard.path, staged)
 
 
 def _documents(build: MediaBuild, plan: Plan, shards: list[Shard], lengths: pa.Table) -> Iterator[pa.Table]:

@@ -20,7 +20,6 @@ from data_pipeline.multimodal.listing import MediaListing, list_media_source
 from data_pipeline.multimodal.profile import Profile
 from data_pipeline.progress import counted
 from data_pipeline.reports.multimodal import render_section
-from data_pipeline.stages.clean import all_but
 from data_pipeline.stages.home import SourceHome, workers_for
 from data_pipeline.stages.multimodal.results import MediaDataset, Plan, Receipt
 from data_pipeline.stages.pretrained import TOKENIZER_FILES, Pretrained, resolve
@@ -28,6 +27,7 @@ from data_pipeline.stages.status import differences, is_whole, some
 from data_pipeline.stages.verify import check_accounting, check_bytes
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
+from data_pipeline.store.output import all_but
 from data_pipeline.store.place import Place
 
 # Raise a stage's version when the same inputs would give another result.

@@ -16,17 +16,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from data_pipeline.config.pipeline import Execution
+from data_pipeline.config.execution import Execution
 from data_pipeline.execution.held import holding
 from data_pipeline.formats.megatron import Index, open_index, read_sequences
 from data_pipeline.formats.published import Dataset
-from data_pipeline.formats.ragged import Ragged, offsets_of
+from data_pipeline.formats.ragged import Ragged, greedy_runs, offsets_of
 from data_pipeline.retro.chunks import Reader, chunk_counts, cut
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.repair import stage
 from data_pipeline.stages.retro.names import Chunks, Embedding, chunks_folder, vectors_folder
 from data_pipeline.stages.retro.opening import open_embedder, require_faiss
 from data_pipeline.stages.retro.status import current_chunks
+from data_pipeline.stages.shard_writer import HASH
 from data_pipeline.stages.status import why_stale
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import save_manifest
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-HASH = pa.binary(16)
 BLOCK_CHUNKS = 16_384
 """What a kill can lose: less than a minute on two cores. A longer document is a block by itself."""
 
@@ -109,11 +109,7 @@ def _blocks(missing: np.ndarray, hashes: pa.Array, counts: np.ndarray) -> list[n
     """Greedy runs of distinct documents, so that a resumed run forms the same ones from the rest."""
     own = hashes.take(missing)
     missing = missing[pc.index_in(own, value_set=own).to_numpy() == np.arange(len(missing))]
-    offsets, blocks, start = offsets_of(counts[missing]), [], 0
-    while start < len(missing):
-        stop = max(start + 1, int(np.searchsorted(offsets, offsets[start] + BLOCK_CHUNKS, "right")) - 1)
-        blocks.append(missing[start : (start := stop)])
-    return blocks
+    return [missing[run] for run in greedy_runs(offsets_of(counts[missing]), BLOCK_CHUNKS)]
 
 
 def _embed(

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from data_pipeline.config.pipeline import Execution, Pipeline
+from data_pipeline.config.execution import Execution
+from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.execution.held import holding
 from data_pipeline.progress import track
 from data_pipeline.retro.chunks import MISSING, Reader

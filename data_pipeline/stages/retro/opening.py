@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from data_pipeline.config.pipeline import Execution
+from data_pipeline.config.execution import Execution
 from data_pipeline.errors import UserError, how_to_install
 from data_pipeline.formats.published import StoredFile
 from data_pipeline.retro.pooling import POOLING_FILE, has_pooling

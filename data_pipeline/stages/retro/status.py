@@ -5,10 +5,9 @@ from data_pipeline.formats.published import BLEND_MANIFEST, Blend
 from data_pipeline.retro.published import INDEX_MANIFEST, NEIGHBORS_MANIFEST, RETRO, ChunkIndex, Neighbors
 from data_pipeline.stages.blend import Waiting, is_published, wanted_blend
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.clean import all_but
 from data_pipeline.stages.retro.names import Chunks, Embedding, Wanted, chunks_folder, vectors_folder
 from data_pipeline.store.manifests import load_manifest
-from data_pipeline.store.output import open_output
+from data_pipeline.store.output import all_but, open_output
 from data_pipeline.store.place import Place
 
 NOT_EMBEDDED = "its chunks are not embedded as the retro settings ask"

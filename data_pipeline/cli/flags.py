@@ -1,0 +1,48 @@
+"""What the commands that take Megatron's flags share."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from data_pipeline.cli.terminal import say, showing_progress
+from data_pipeline.errors import UserError
+from data_pipeline.progress import counted
+
+if TYPE_CHECKING:
+    from data_pipeline.tokenization.megatron import MegatronTokenizer
+    from data_pipeline.tools.output import Written
+
+
+def new_parser(command: str, description: str) -> ArgumentParser:
+    return ArgumentParser(f"data-pipeline {command}", "%(prog)s --input ... --output-prefix ... [flags]", description)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError(f"expected a whole number from 1, not '{text}'")
+    return int(text)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    from data_pipeline.tools.inputs import in_flags
+
+    try:
+        with showing_progress():
+            yield
+    except UserError as error:
+        raise UserError(in_flags(str(error))) from error
+
+
+def say_written(datasets: list["Written"]) -> None:
+    for own in datasets:
+        amounts = counted(own.documents, "document"), counted(own.sequences, "sequence"), counted(own.tokens, "token")
+        say(f"{own.prefix}.bin and .idx: {', '.join(amounts)}")
+
+
+def eod_of(flags: Namespace, tokenizer: "MegatronTokenizer") -> int | None:
+    """None without `--append-eod`."""
+    if flags.append_eod and tokenizer.spec.eod is None:
+        raise UserError(f"--append-eod: {flags.tokenizer_model} has neither an EOS nor a SEP token.")
+    return tokenizer.spec.eod if flags.append_eod else None

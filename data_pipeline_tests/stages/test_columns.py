@@ -62,6 +62,18 @@ def test_rules_on_fields_come_before_scoring(project):
     assert project.current()["kept"] == 2 and try_rules(table, **rules).equals(project.table().drop_reason)
 
 
+def test_rules_tried_in_pandas_respect_curation(unscored):
+    texts = tiny.texts(30)
+    unscored.write("a.jsonl", [*texts, *texts[:10]])
+    unscored.configure(curation={"gopher_quality": {"min_alphabetic_words": None}})
+    unscored.build()
+    rules = {"drop_duplicates": False, "columns": {"words": {"quantiles": [0, 0.7]}}}
+    tried = try_rules(unscored.table(), **rules)
+    unscored.build(f"sampling={json.dumps(rules)}")
+    assert tried.equals(unscored.table().drop_reason) and {"gopher_quality", "column_high"} == set(tried.dropna())
+    assert "gopher_quality" in set(tried[30:])
+
+
 def test_a_name_of_both_a_field_and_a_signal_must_say_which(unscored):
     texts = ["The quick brown fox jumps over the lazy dog.", "This is another plain sentence in English."]
     unscored.write("a.jsonl", [{"text": text, "language_score": n} for n, text in enumerate(texts)])

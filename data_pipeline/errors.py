@@ -1,5 +1,8 @@
 """The errors that users see as one message, without a traceback."""
 
+from collections.abc import Mapping
+from typing import Any
+
 
 class UserError(Exception):
     """Something the user can put right. The message names the file or setting, the cause and, if known, the fix."""
@@ -12,3 +15,8 @@ class DamagedFile(UserError):
 def how_to_install(extra: str) -> str:
     """By path, because the project is not on PyPI."""
     return f'in a clone of data-pipeline, run: pip install ".[{extra}]"'
+
+
+def cause_of(error: Mapping[str, Any]) -> str:
+    """One of pydantic's errors, in the words of the validator that raised it."""
+    return error["msg"].removeprefix("Value error, ")

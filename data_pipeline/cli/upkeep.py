@@ -12,7 +12,7 @@ from data_pipeline.progress import byte_size, counted
 from data_pipeline.retro.published import RETRO
 from data_pipeline.stages.blend import check_blend
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.clean import unused
+from data_pipeline.stages.clean import unused, unused_media
 from data_pipeline.stages.exports.published import Export, pointer_of, wanted_exports
 from data_pipeline.stages.multimodal.source import MediaBuild
 from data_pipeline.stages.retro.status import unused_chunks, unused_retro
@@ -85,7 +85,7 @@ def _unused(settings: Pipeline, name: str, root: Place, scores: bool) -> dict[st
     if name == RETRO:
         return {"old indexes and neighbours": unused_retro(settings, root)}
     if isinstance(build := source_build(settings, name, root), MediaBuild):
-        return build.unused()
+        return unused_media(build)
     return unused(build, scores=scores) | {"old chunks": unused_chunks(build)}
 
 

@@ -15,7 +15,7 @@ from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.config.section import Blank
 from data_pipeline.config.source import Source
-from data_pipeline.errors import UserError
+from data_pipeline.errors import UserError, cause_of
 
 CONFIG_VARIABLE = "DATA_PIPELINE_CONFIG"
 
@@ -99,7 +99,7 @@ def _describe(error: Any) -> str:
         example = {"sources": "path", "tokenizer": "name", "scoring": "model"}.get(error["loc"][0], "key")
         message = f"expected settings, as in {{{example}: ...}}"
     else:
-        message = error["msg"].removeprefix("Value error, ")
+        message = cause_of(error)
     place = ".".join(map(str, error["loc"])).removeprefix("multimodal_")
     return f"{place}: {message}" if place else message
 

@@ -15,6 +15,7 @@ from pydantic import (
 from data_pipeline.config.reading import Reading
 from data_pipeline.config.sampling import Share
 from data_pipeline.config.section import Count, Location, Section
+from data_pipeline.errors import cause_of
 
 _OF_READING = {"path", "exclude", "format", "encoding", "delimiter", "quoting", "header_line", "id_field"}
 
@@ -101,7 +102,7 @@ class MediaSource(Section):
         try:
             self.reading()
         except ValidationError as error:
-            raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+            raise ValueError(cause_of(error.errors()[0])) from None
         return self
 
     def reading(self, text_field: str = "text") -> Reading:

@@ -25,6 +25,7 @@ from data_pipeline.config.retro import Retro
 from data_pipeline.config.sampling import AFTER_SCORING, Sampling
 from data_pipeline.config.section import Location, Section
 from data_pipeline.config.source import Source
+from data_pipeline.errors import cause_of
 
 RESERVED_NAMES = ("blend", "report.html")
 
@@ -99,7 +100,7 @@ class Pipeline(Section):
                 rules, *_ = self.sampling_for(name), self.curation_for(name), self.exports_for(name)
             except ValidationError as error:
                 first = error.errors()[0]
-                where, why = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+                where, why = ".".join(map(str, first["loc"])), cause_of(first)
                 raise ValueError(f"with the overrides of '{name}', {where}: {why}") from None
             if AFTER_SCORING in rules.bounded and not (self.scoring and not self.scoring.adaptive):
                 raise ValueError(f"a rule on {AFTER_SCORING} needs scoring that is on, and not adaptive")

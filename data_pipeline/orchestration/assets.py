@@ -69,7 +69,7 @@ def pipeline_assets(sources: dg.StaticPartitionsDefinition, *, curated: bool) ->
             dataset = chain.index(build)
             faults = {name: check(build.root, dataset) for name, check in CHECKS.items()}
             if any(faults.values()):
-                chain.withdraw(build, dataset)
+                build.withdraw(dataset)
             return metadata.of_dataset(build, dataset, write_report(build.settings), faults)
 
     @dg.asset(deps=[indexed_dataset], group_name="pretraining", output_required=False)

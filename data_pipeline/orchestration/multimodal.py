@@ -51,7 +51,7 @@ def multimodal_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsD
         with pipeline.media_source(context) as build:
             dataset = chain.publish(build)
             if faults := build.accounting_faults(dataset):
-                build.withdraw()
+                build.withdraw(dataset)
             check = dg.AssetCheckResult(
                 passed=not faults, description="; ".join(faults) or None, metadata={"source": build.name}
             )

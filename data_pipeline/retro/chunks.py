@@ -9,10 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from data_pipeline.errors import DamagedFile
 from data_pipeline.formats.ragged import offsets_of
 from data_pipeline.retro.published import Shelf
-from data_pipeline.store.manifests import load_manifest
+from data_pipeline.store.manifests import require_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.tokenization.reference import load_reference
 from data_pipeline.tokenization.spec import TokenizerSpec
@@ -47,8 +46,7 @@ class Reader:
     """Turns the training tokenizer's ids back into text, with a line break for each BOS or EOD inside."""
 
     def __init__(self, tokenizer: Place) -> None:
-        if not (spec := load_manifest(tokenizer, TokenizerSpec)):
-            raise DamagedFile(f"{tokenizer} is missing or damaged")
+        spec = require_manifest(tokenizer, TokenizerSpec)
         self._decode = load_reference(spec).decode
         self._marks = {spec.eod, spec.bos, spec.template_bos}
 

@@ -93,11 +93,6 @@ def index(build: Build) -> Dataset:
     return dataset
 
 
-def withdraw(build: Build, dataset: Dataset) -> None:
-    """Marks a published dataset that failed a check, so that no new blend takes it and the next run rebuilds it."""
-    (build.root / dataset.folder / "dataset.json").remove()
-
-
 def _check_models(build: Build) -> None:
     """A wrong name should fail now, not after hours of reading."""
     framing(build)

@@ -12,10 +12,11 @@ import pyarrow as pa
 
 from data_pipeline.execution.shards import map_shards
 from data_pipeline.stages.build import VERSIONS, Build
+from data_pipeline.stages.curation.signals import missing_signals, signal_groups
 from data_pipeline.stages.results import Files
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import read_joined, read_table, write_table
+from data_pipeline.store.tables import read_table, write_table
 
 FIELDS_SHOWN = 30
 
@@ -31,22 +32,18 @@ def field_folder(build: Build, field: str) -> Place:
 
 
 def store_fields(build: Build, files: Files, fields: list[str]) -> None:
-    folders = {field: field_folder(build, field) for field in fields}
-    stored = [set(folder.names()) for folder in folders.values()]
-    shards = (placed.shard for placed in files.shards())
-    sizes = {s.id: s.text_bytes for s in shards if any(build.text_of(s.id).name not in names for names in stored)}
-    if not sizes:
+    if not (missing := missing_signals(files, {field: field_folder(build, field) for field in fields})):
         return
-    tasks = [_Task(build.text_of(shard), folders) for shard in sizes]
+    sizes = {placed.shard.id: placed.shard.text_bytes for placed in files.shards()}
+    tasks = [_Task(build.text_of(shard), lacking) for shard, lacking in missing.items()]
     with build.track("reading fields", len(tasks), "shards") as meter:
-        for _ in map_shards(_store_shard, tasks, list(sizes.values()), build.workers):
+        for _ in map_shards(_store_shard, tasks, [sizes[shard] for shard in missing], build.workers):
             meter.advance(1)
 
 
 def field_groups(build: Build, files: Files, field: str) -> Iterator[pa.ChunkedArray]:
     """Null where a record has no number there."""
-    places = (field_folder(build, field) / build.text_of(placed.shard.id).name for placed in files.shards())
-    return (group["value"] for group in read_joined(places))
+    return (group["value"] for group in signal_groups(files, field_folder(build, field)))
 
 
 def fields_in(text: Place) -> list[str]:

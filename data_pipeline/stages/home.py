@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.execution.cluster import Cluster
 from data_pipeline.execution.shards import Workers
+from data_pipeline.formats.published import Published
 from data_pipeline.progress import Meter, track
 from data_pipeline.store.output import witness
 from data_pipeline.store.place import Place
@@ -29,6 +30,10 @@ class SourceHome:
     @property
     def work(self) -> Place:
         return self.home / "work"
+
+    def withdraw(self, dataset: Published) -> None:
+        """Marks a published dataset that failed a check, so that no new blend takes it and the next run rebuilds it."""
+        (self.root / dataset.folder / "dataset.json").remove()
 
     @contextmanager
     def track(self, activity: str, total: int, unit: str) -> Iterator[Meter]:

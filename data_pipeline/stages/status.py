@@ -87,11 +87,14 @@ def files_to_read(build: Build, last: Files | None) -> list[RawFile]:
 def _changed_files(build: Build, last: Files) -> list[str]:
     before, now = {file.name for file in last.files}, {file.name for file in build.listing.files}
     unread = [file.name for file in files_to_read(build, last)]
-    groups = {
-        "new": [name for name in unread if name not in before],
-        "changed": [name for name in unread if name in before],
-        "removed": sorted(before - now),
-    }
+    return file_changes(
+        new=[name for name in unread if name not in before],
+        changed=[name for name in unread if name in before],
+        removed=sorted(before - now),
+    )
+
+
+def file_changes(**groups: list[str]) -> list[str]:
     return [f"{counted(len(names), f'{what} file')} ({some(names)})" for what, names in groups.items() if names]
 
 

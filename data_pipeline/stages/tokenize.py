@@ -8,13 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipeline.errors import DamagedFile
 from data_pipeline.execution.shards import map_shards
 from data_pipeline.stages.build import VERSIONS, Build
 from data_pipeline.stages.results import Encoded, Files
 from data_pipeline.stages.tokenizers import StoredTokenizer
 from data_pipeline.store.fingerprint import fingerprint
-from data_pipeline.store.manifests import load_manifest
+from data_pipeline.store.manifests import require_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups, read_table, read_tables, write_table, write_tables
 from data_pipeline.tokenization.encoder import Disagreement, Encoder
@@ -85,6 +84,5 @@ def _encode_shard(task: _Task) -> int:
 
 @lru_cache(maxsize=1)
 def _encoder(place: Place, allow_fast: bool) -> Encoder:
-    if not (spec := load_manifest(place, TokenizerSpec)):
-        raise DamagedFile(f"{place} is missing or damaged")
+    spec = require_manifest(place, TokenizerSpec)
     return Encoder(spec, allow_fast=allow_fast)

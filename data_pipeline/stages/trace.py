@@ -12,7 +12,7 @@ from data_pipeline.formats.megatron import open_index
 from data_pipeline.formats.published import Dataset
 from data_pipeline.formats.ragged import offsets_of
 from data_pipeline.stages.build import Build
-from data_pipeline.store.manifests import load_manifest
+from data_pipeline.store.manifests import require_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups, read_row
 from data_pipeline.tokenization.reference import decode
@@ -58,8 +58,7 @@ def trace_record(
 
 def decode_tokens(root: Place, dataset: Dataset, start: int, stop: int) -> tuple[list[int], str]:
     """The ids in a range of the dataset, and their text."""
-    if not (spec := load_manifest(root / dataset.tokenizer, TokenizerSpec)):
-        raise DamagedFile(f"{root / dataset.tokenizer} is missing or damaged")
+    spec = require_manifest(root / dataset.tokenizer, TokenizerSpec)
     size = np.dtype(dataset.dtype).itemsize
     with (root / dataset.prefix).with_suffix(".bin").open() as stream:
         stream.seek(start * size)

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
-from data_pipeline.errors import UserError
+from data_pipeline.errors import DamagedFile, UserError
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.place import Place
 
@@ -37,3 +37,9 @@ def load_manifest(place: Place, kind: type[Manifest]) -> Manifest | None:
         return msgspec.convert(content, kind)
     except msgspec.ValidationError:  # Such as the `current.json` of a source that was of the other kind.
         return None
+
+
+def require_manifest(place: Place, kind: type[Manifest]) -> Manifest:
+    if not (manifest := load_manifest(place, kind)):
+        raise DamagedFile(f"{place} is missing or damaged")
+    return manifest

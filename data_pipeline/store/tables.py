@@ -24,8 +24,8 @@ GROUP_ROWS = 1 << 18
 DIGESTS_KEY = b"data_pipeline.digests"
 
 
-def write_table(place: Place, table: pa.Table, *, compression: str = "zstd") -> None:
-    write_tables(place, table.schema, [table], compression=compression)
+def write_table(place: Place, table: pa.Table, *, compression: str = "zstd", durable: bool = False) -> None:
+    write_tables(place, table.schema, [table], compression=compression, durable=durable)
 
 
 def write_tables(

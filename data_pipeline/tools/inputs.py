@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pydantic import ValidationError
 
 from data_pipeline.config.reading import Reading
-from data_pipeline.errors import UserError
+from data_pipeline.errors import UserError, cause_of
 from data_pipeline.readers import names, remote, streams
 from data_pipeline.readers.listing import RawFile, list_source
 from data_pipeline.readers.reader import Part, naming, split
@@ -41,7 +41,7 @@ def source_of(path: str, given: list[str], **defaults: str) -> Reading:
         )
     except ValidationError as error:
         first = error.errors()[0]
-        raise UserError(f"--read {first['loc'][0]}: {first['msg'].removeprefix('Value error, ')}") from None
+        raise UserError(f"--read {first['loc'][0]}: {cause_of(first)}") from None
 
 
 def parts_of(source: Reading) -> list[Part]:

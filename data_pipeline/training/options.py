@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationError
 
 from data_pipeline.config.section import Section
-from data_pipeline.errors import UserError
+from data_pipeline.errors import UserError, cause_of
 
 Checked = TypeVar("Checked", bound=Section)
 
@@ -54,5 +54,5 @@ def checked(kind: type[Checked], **given: Any) -> Checked:
         return kind(**given)
     except ValidationError as error:
         first = error.errors()[0]
-        cause = first["msg"].removeprefix("Value error, ")
+        cause = cause_of(first)
         raise UserError(f"{first['loc'][0]}={first['input']!r}: {cause}" if first["loc"] else cause) from None

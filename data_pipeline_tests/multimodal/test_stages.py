@@ -10,6 +10,7 @@ from PIL import Image
 
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.dataset import MediaShards
+from data_pipeline.stages.clean import unused_media
 from data_pipeline.stages.multimodal import planning, sharding
 from data_pipeline.store.output import claim
 from data_pipeline_tests.multimodal.drawing import captioned, jpeg, lines, saved, tar, tone, turns
@@ -153,11 +154,11 @@ def test_only_new_work_is_done_and_the_result_is_that_of_a_fresh_build(media, sm
 
     with claim(str(media.out), "media") as root:
         build = type(media.look())(media.settings(), "media", root)
-        for places in build.unused().values():
+        for places in unused_media(build).values():
             for place in places:
                 place.remove()
     assert not old.exists()
-    assert (media.look().faults(), media.look().unused(), media.build()) == ([], {}, {})
+    assert (media.look().faults(), unused_media(media.look()), media.build()) == ([], {}, {})
     kept = sorted(path.relative_to(media.out) for path in media.out.rglob("*.*"))
     assert media.published() == afresh(media)
     assert kept == sorted(path.relative_to(media.out) for path in media.out.rglob("*.*"))
@@ -186,7 +187,7 @@ def test_damaged_work_is_done_again(media, pattern):
         path.write_bytes(content)
     assert bool(media.look().faults()) == pattern.startswith("shards")
     with claim(str(media.out), "media") as root:
-        type(media.look())(media.settings(), "media", root).withdraw()
+        type(media.look())(media.settings(), "media", root).withdraw(media.look().published())
     assert media.look().why_stale()
     media.build()
     assert media.published() == sound

@@ -32,7 +32,7 @@ def _export(build: Build, kind: str) -> Export:
 def _write(build: Build, kind: str, dataset: Dataset) -> Export:
     # A copy gets checksums of its own, which would vouch for any damage that it took over.
     if faults := check_bytes(build.root, dataset):
-        chain.withdraw(build, dataset)
+        build.withdraw(dataset)
         raise UserError(f"Nothing was exported: {faults[0]}. The next run rebuilds the dataset.")
     match options := wanted_exports(build)[kind]:
         case NpyExport():

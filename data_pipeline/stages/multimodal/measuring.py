@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 import pyarrow as pa
 
 from data_pipeline.config.multimodal import MediaModel
-from data_pipeline.errors import DamagedFile
 from data_pipeline.execution.shards import map_shards
 from data_pipeline.multimodal.encoder import Encoder
 from data_pipeline.multimodal.energon import ENCODER
@@ -16,7 +15,7 @@ from data_pipeline.multimodal.processors import EncoderSpec, describe_processor
 from data_pipeline.multimodal.samples import Sample
 from data_pipeline.stages.multimodal.results import Shard
 from data_pipeline.stages.multimodal.source import PROCESSOR_FILES, MediaBuild
-from data_pipeline.store.manifests import load_manifest, save_manifest
+from data_pipeline.store.manifests import load_manifest, require_manifest, save_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_tables, write_table
 
@@ -63,6 +62,5 @@ def _measure_shard(task: _Task) -> int:
 def _measure_for(model: MediaModel, place: Place) -> Callable[[Sample], Length]:
     if not model.processor:
         return partial(estimate, model)
-    if not (spec := load_manifest(place, EncoderSpec)):
-        raise DamagedFile(f"{place} is missing or damaged")
+    spec = require_manifest(place, EncoderSpec)
     return Encoder(spec).measure

@@ -14,7 +14,6 @@ from functools import cached_property
 from typing import Any
 
 from data_pipeline.config.multimodal import MediaSource
-from data_pipeline.errors import UserError
 from data_pipeline.execution.shards import Workers
 from data_pipeline.multimodal.listing import MediaListing, list_media_source
 from data_pipeline.multimodal.profile import Profile
@@ -23,11 +22,10 @@ from data_pipeline.reports.multimodal import render_section
 from data_pipeline.stages.home import SourceHome, workers_for
 from data_pipeline.stages.multimodal.results import MediaDataset, Plan, Receipt
 from data_pipeline.stages.pretrained import TOKENIZER_FILES, Pretrained, resolve
-from data_pipeline.stages.status import differences, is_whole, some
+from data_pipeline.stages.status import differences, file_changes, is_whole
 from data_pipeline.stages.verify import check_accounting, check_bytes
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
-from data_pipeline.store.output import all_but
 from data_pipeline.store.place import Place
 
 # Raise a stage's version when the same inputs would give another result.
@@ -128,31 +126,6 @@ class MediaBuild(SourceHome):
             return ["nothing is published yet"]
         return self.accounting_faults(dataset) + check_bytes(self.root, dataset)
 
-    def withdraw(self) -> None:
-        """Marks the published dataset as damaged, so that the next run checks its shards and rebuilds it."""
-        if dataset := self.published():
-            (self.root / dataset.folder / "dataset.json").remove()
-
-    def unused(self) -> dict[str, list[Place]]:
-        """Files and folders by kind. Only what is named by a fingerprint, in the pipeline's own folders."""
-        dataset, plan = self.published(), self.last_read()
-        if not dataset:
-            if (self.home / "datasets").names():
-                raise UserError(
-                    f"{self.home / 'current.json'} is missing or damaged. Run the pipeline before cleaning."
-                )
-            return {}
-        if changed := list(differences(dataset.settings, self.recipe)):
-            raise UserError(f"What is published is not what the settings ask for ({changed[0]}). Run before cleaning.")
-        found = {"old datasets": all_but(self.home / "datasets", {dataset.fingerprint})}
-        if plan and self._is_up_to_date():
-            parts = {part.key for part in plan.parts}
-            shards = {path.rpartition("/")[2].partition(".")[0] for path in dataset.files}
-            used = {"records": parts, "fates": parts, "shards": shards, "totals": {plan.fingerprint}}
-            used |= {"lengths": {self.lengths.name}, f"lengths/{self.lengths.name}": shards}
-            found["intermediate files"] = [file for name in used for file in all_but(self.work / name, used[name])]
-        return {kind: places for kind, places in found.items() if places}
-
     def profile(self, dataset: MediaDataset) -> Profile | None:
         return load_manifest(self.root / dataset.folder / "profile.json", Profile)
 
@@ -162,20 +135,12 @@ class MediaBuild(SourceHome):
         profile = dataset and self.profile(dataset)
         return render_section(dataset, profile, plan.notices if plan else []) if dataset and profile else None
 
-    def _is_up_to_date(self) -> bool:
-        """If not, files that nothing refers to may be the work of a run that is yet to be resumed."""
-        try:
-            return not self.why_stale()
-        except UserError:  # The raw files are gone.
-            return False
-
     def _changed_files(self, plan: Plan) -> list[str]:
         now = {file.name: file.stamp for file in self.listing.files}
-        groups = {
-            "new": [name for name in now if name not in plan.stamps],
-            "changed": [name for name, stamp in now.items() if plan.stamps.get(name, stamp) != stamp],
-            "removed": [name for name in plan.stamps if name not in now],
-        }
-        found = [f"{counted(len(names), f'{what} file')} ({some(names)})" for what, names in groups.items() if names]
+        found = file_changes(
+            new=[name for name in now if name not in plan.stamps],
+            changed=[name for name, stamp in now.items() if plan.stamps.get(name, stamp) != stamp],
+            removed=[name for name in plan.stamps if name not in now],
+        )
         more = len(self.listing.media) - plan.media_files
         return found + [counted(abs(more), f"{'more' if more > 0 else 'fewer'} media file")] * bool(more)

@@ -15,7 +15,7 @@ from data_pipeline.retro.index import fill
 from data_pipeline.retro.recall import ExactSearch, Truth
 from data_pipeline.selection.chance import draw
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import read_arrays, read_table, write_tables
+from data_pipeline.store.tables import read_arrays, read_table, write_table
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def fill_part(part: Part) -> None:
 
 def save_queries(place: Place, keys: np.ndarray, vectors: np.ndarray) -> None:
     rows = Ragged(vectors.ravel(), np.arange(len(keys) + 1) * vectors.shape[1])
-    _save(place, pa.table({"key": keys, "vector": rows.to_arrow()}))
+    write_table(place, pa.table({"key": keys, "vector": rows.to_arrow()}), durable=True)
 
 
 def exact_search(queries: Place) -> ExactSearch:
@@ -98,7 +98,7 @@ def exact_search(queries: Place) -> ExactSearch:
 
 
 def save_exact(place: Place, truth: Truth) -> None:
-    _save(place, pa.table({"id": truth.ids.ravel(), "cosine": truth.cosines.ravel()}))
+    write_table(place, pa.table({"id": truth.ids.ravel(), "cosine": truth.cosines.ravel()}), durable=True)
 
 
 def joined_exact(queries: Place, results: list[Place]) -> Truth:
@@ -113,7 +113,3 @@ def on_disk(place: Place, scratch: Path) -> Path:
         return Path(place.path)
     place.fs.get_file(place.path, str(scratch / place.name))
     return scratch / place.name
-
-
-def _save(place: Place, table: pa.Table) -> None:
-    write_tables(place, table.schema, [table], durable=True)

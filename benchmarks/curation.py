@@ -56,7 +56,7 @@ def ours(_job: str) -> None:
     from data_pipeline.config.load import load_settings
     from data_pipeline.stages import chain
     from data_pipeline.stages.build import open_build
-    from data_pipeline.stages.ingest import marks_of
+    from data_pipeline.stages.text.ingest import marks_of
     from data_pipeline.store.tables import read_arrays
 
     with open_build(load_settings("pipeline.yaml"), "web") as build:

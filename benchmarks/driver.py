@@ -20,7 +20,7 @@ from data_pipeline.execution.shards import Workers, map_shards
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.duplicates import find_copies
 from data_pipeline.selection.rules import select
-from data_pipeline.stages.shard_writer import HASH
+from data_pipeline.stages.text.shard_writer import HASH
 from data_pipeline.store.output import open_output
 from data_pipeline.store.tables import GROUP_ROWS
 

@@ -9,7 +9,7 @@ from data_pipeline.config.load import load_settings
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.config.section import Section
 from data_pipeline.selection.reasons import MEANINGS
-from data_pipeline.stages.document_table import DOCUMENTS
+from data_pipeline.stages.text.document_table import DOCUMENTS
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import REPOSITORY
 

@@ -10,8 +10,8 @@ from data_pipeline.errors import UserError
 from data_pipeline.progress import counted
 
 if TYPE_CHECKING:
+    from data_pipeline.stages.megatron_tools.output import Written
     from data_pipeline.tokenization.megatron import MegatronTokenizer
-    from data_pipeline.tools.output import Written
 
 
 def new_parser(command: str, description: str) -> ArgumentParser:
@@ -26,7 +26,7 @@ def positive(text: str) -> int:
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    from data_pipeline.tools.inputs import in_flags
+    from data_pipeline.stages.megatron_tools.inputs import in_flags
 
     try:
         with showing_progress():

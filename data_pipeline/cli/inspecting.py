@@ -14,8 +14,8 @@ from data_pipeline.errors import UserError
 from data_pipeline.formats.published import Dataset
 from data_pipeline.selection.reasons import MEANINGS
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.ingest import place_of
 from data_pipeline.stages.sources import source_build
+from data_pipeline.stages.text.ingest import place_of
 from data_pipeline.stages.trace import Trace, decode_tokens, trace_document, trace_record, trace_token
 
 CHARACTERS_SHOWN = 1_500

@@ -7,7 +7,7 @@ from pathlib import Path
 from data_pipeline.cli.terminal import say, showing_progress
 from data_pipeline.config.load import load_settings
 from data_pipeline.stages.retro.search import search
-from data_pipeline.stages.survey import place_of
+from data_pipeline.stages.text.survey import place_of
 
 
 def show_nearest(config: Path, text: str, *, count: int, as_json: bool) -> None:

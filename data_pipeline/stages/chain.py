@@ -16,18 +16,18 @@ from data_pipeline.formats.published import Dataset
 from data_pipeline.progress import counted
 from data_pipeline.selection.summary import Selection
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.columns import Columns
 from data_pipeline.stages.curation.inputs import Curated
-from data_pipeline.stages.index import write_dataset
-from data_pipeline.stages.ingest import read_files
-from data_pipeline.stages.reference_model import start_token, windowing_of
 from data_pipeline.stages.repair import stage
 from data_pipeline.stages.results import Corpus, Encoded, Files, Scores
-from data_pipeline.stages.sample import compute_selection
-from data_pipeline.stages.score import compute_scores
 from data_pipeline.stages.status import encoded_name, is_whole, notices
-from data_pipeline.stages.survey import survey
-from data_pipeline.stages.tokenize import encode
+from data_pipeline.stages.text.columns import Columns
+from data_pipeline.stages.text.index import write_dataset
+from data_pipeline.stages.text.ingest import read_files
+from data_pipeline.stages.text.reference_model import start_token, windowing_of
+from data_pipeline.stages.text.sample import compute_selection
+from data_pipeline.stages.text.score import compute_scores
+from data_pipeline.stages.text.survey import survey
+from data_pipeline.stages.text.tokenize import encode
 from data_pipeline.stages.tokenizers import StoredTokenizer, framing, model_tokenizer, training_tokenizer
 from data_pipeline.stages.verify import check_accounting, check_bytes
 from data_pipeline.store.manifests import Manifest, encode_manifest, load_manifest, save_manifest

@@ -10,12 +10,12 @@ from data_pipeline.stages.blend import DATA_ARGS, PER_SPLIT_DATA_ARGS
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.curation.signals import unused_signals
 from data_pipeline.stages.exports.published import Export, export_name, pointer_of, wanted_exports
-from data_pipeline.stages.fields import field_folder
 from data_pipeline.stages.home import SourceHome
 from data_pipeline.stages.multimodal.source import MediaBuild
-from data_pipeline.stages.reference_model import scores_folder
 from data_pipeline.stages.results import Encoded, Files
 from data_pipeline.stages.status import changed_settings, differences, encoded_name, why_stale
+from data_pipeline.stages.text.fields import field_folder
+from data_pipeline.stages.text.reference_model import scores_folder
 from data_pipeline.stages.tokenizers import model_tokenizer, training_tokenizer
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.output import all_but

@@ -96,8 +96,8 @@ def _is_compressed(file: RawFile) -> bool:
 
 def _missing_tokens(build: Build, last: Files) -> int | None:
     """Among the records as last read; None if they are not tokenized for this model."""
-    from data_pipeline.stages.columns import Columns
-    from data_pipeline.stages.score import stretches
+    from data_pipeline.stages.text.columns import Columns
+    from data_pipeline.stages.text.score import stretches
 
     if load_manifest(build.result(f"{build.fingerprints(last.corpus).scores}.json"), Scores):
         return 0

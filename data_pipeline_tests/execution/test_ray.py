@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from data_pipeline.scoring.batches import batched
 from data_pipeline.scoring.windows import Window
-from data_pipeline.stages import window_lists
+from data_pipeline.stages.text import window_lists
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import REPOSITORY
 

@@ -9,7 +9,7 @@ import pytest
 from data_pipeline.errors import UserError
 from data_pipeline.readers import records
 from data_pipeline.selection.frames import try_rules
-from data_pipeline.stages import ledger, score
+from data_pipeline.stages.text import ledger, score
 from data_pipeline.store import spill, tables
 from data_pipeline_tests import tiny
 

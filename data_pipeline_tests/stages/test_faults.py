@@ -9,8 +9,8 @@ import pytest
 
 from data_pipeline.errors import UserError
 from data_pipeline.execution import shards
-from data_pipeline.stages import index, shard_writer
 from data_pipeline.stages.status import why_stale
+from data_pipeline.stages.text import index, shard_writer
 from data_pipeline_tests import tiny
 
 

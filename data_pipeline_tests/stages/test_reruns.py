@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from data_pipeline.execution import shards
 from data_pipeline.readers import records
-from data_pipeline.stages import ledger, reference_model
 from data_pipeline.stages.plan import plan
 from data_pipeline.stages.report import write_report
 from data_pipeline.stages.status import why_stale
+from data_pipeline.stages.text import ledger, reference_model
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import Project
 

@@ -12,8 +12,8 @@ from data_pipeline.errors import UserError
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.selection.chance import in_random_order
 from data_pipeline.selection.frames import try_rules
-from data_pipeline.stages import index
 from data_pipeline.stages.status import why_stale
+from data_pipeline.stages.text import index
 from data_pipeline.tokenization.fast import Fast
 from data_pipeline_tests import tiny
 

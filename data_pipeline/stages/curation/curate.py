@@ -21,8 +21,8 @@ from data_pipeline.stages.curation.near_duplicates import Clusters, signatures_o
 from data_pipeline.stages.curation.priority import priority_source
 from data_pipeline.stages.curation.signals import signal_folders, signal_groups, store_signals
 from data_pipeline.stages.curation.verdicts import Verdicts
-from data_pipeline.stages.ingest import marks_of
 from data_pipeline.stages.results import Corpus, Files
+from data_pipeline.stages.text.ingest import marks_of
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups, write_tables
 

@@ -17,7 +17,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.readers.listing import RawFile, is_unchanged, list_source
 from data_pipeline.readers.reader import Part, read
 from data_pipeline.stages.curation.inputs import naming
-from data_pipeline.stages.ingest import place_of
+from data_pipeline.stages.text.ingest import place_of
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_arrays, read_table, write_table
 

@@ -16,9 +16,9 @@ from data_pipeline.selection.reasons import Reason
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.curation.inputs import curated_name, curation_inputs, other_source
 from data_pipeline.stages.curation.signals import missing_signals, signal_folders, store_signals
-from data_pipeline.stages.ingest import marks_of
 from data_pipeline.stages.repair import discard_damaged
 from data_pipeline.stages.results import Files
+from data_pipeline.stages.text.ingest import marks_of
 from data_pipeline.store.output import claim
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups

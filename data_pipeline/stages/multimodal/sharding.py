@@ -26,9 +26,9 @@ from data_pipeline.multimodal.splits import split_of
 from data_pipeline.multimodal.tasks import make_sample
 from data_pipeline.readers import remote
 from data_pipeline.readers.listing import RawFile
-from data_pipeline.stages.ingest import place_of
 from data_pipeline.stages.multimodal.planning import PART_BYTES
 from data_pipeline.stages.multimodal.results import FATES, Receipt, Shard
+from data_pipeline.stages.text.ingest import place_of
 from data_pipeline.store.fingerprint import NAME_LENGTH, checksum, fingerprint
 from data_pipeline.store.manifests import save_manifest
 from data_pipeline.store.place import Place

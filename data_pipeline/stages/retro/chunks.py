@@ -27,8 +27,8 @@ from data_pipeline.stages.repair import stage
 from data_pipeline.stages.retro.names import Chunks, Embedding, chunks_folder, vectors_folder
 from data_pipeline.stages.retro.opening import open_embedder, require_faiss
 from data_pipeline.stages.retro.status import current_chunks
-from data_pipeline.stages.shard_writer import HASH
 from data_pipeline.stages.status import why_stale
+from data_pipeline.stages.text.shard_writer import HASH
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import save_manifest
 from data_pipeline.store.place import Place

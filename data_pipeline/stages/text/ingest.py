@@ -10,7 +10,7 @@ from data_pipeline.readers.reader import Part, split
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.home import workers_for
 from data_pipeline.stages.results import Files, ReadFile
-from data_pipeline.stages.shard_writer import PartTask, store_part
+from data_pipeline.stages.text.shard_writer import PartTask, store_part
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.place import Place
 

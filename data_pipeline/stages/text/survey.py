@@ -12,10 +12,10 @@ from data_pipeline.progress import counted
 from data_pipeline.selection.duplicates import COPIES, find_copies, halves_of
 from data_pipeline.selection.reasons import Reason, dropped_in, tally
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.fields import fields_in, listed
-from data_pipeline.stages.ingest import marks_of, place_of, records_of
 from data_pipeline.stages.results import Corpus, Files, PlacedShard
-from data_pipeline.stages.shard_writer import HASH
+from data_pipeline.stages.text.fields import fields_in, listed
+from data_pipeline.stages.text.ingest import marks_of, place_of, records_of
+from data_pipeline.stages.text.shard_writer import HASH
 from data_pipeline.store.spill import by_row_group
 from data_pipeline.store.tables import read_groups, read_tables, write_tables
 

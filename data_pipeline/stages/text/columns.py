@@ -12,10 +12,10 @@ from data_pipeline.errors import UserError
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.reasons import Reason
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.fields import field_groups, fields_in, listed, store_fields
-from data_pipeline.stages.ingest import marks_of, records_of
 from data_pipeline.stages.results import Encoded, Files, Scores
-from data_pipeline.stages.tokenize import lengths_of
+from data_pipeline.stages.text.fields import field_groups, fields_in, listed, store_fields
+from data_pipeline.stages.text.ingest import marks_of, records_of
+from data_pipeline.stages.text.tokenize import lengths_of
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups
 

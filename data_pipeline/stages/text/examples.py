@@ -9,9 +9,9 @@ from data_pipeline.selection.chance import draw
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.reasons import CURATION, Reason
 from data_pipeline.selection.summary import Cut, Example
-from data_pipeline.stages.columns import Columns
-from data_pipeline.stages.ingest import place_of
 from data_pipeline.stages.results import ShardFinder
+from data_pipeline.stages.text.columns import Columns
+from data_pipeline.stages.text.ingest import place_of
 from data_pipeline.store.tables import read_row
 
 EXAMPLES = 3

@@ -12,9 +12,9 @@ from data_pipeline.selection.reasons import Reason, dropped_in, list_dropped, ta
 from data_pipeline.selection.rules import select
 from data_pipeline.selection.summary import Rule, Selection
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.columns import Columns
-from data_pipeline.stages.examples import Examples
 from data_pipeline.stages.results import Corpus, Scores
+from data_pipeline.stages.text.columns import Columns
+from data_pipeline.stages.text.examples import Examples
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import write_tables
 

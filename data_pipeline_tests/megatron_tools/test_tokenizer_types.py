@@ -12,8 +12,8 @@ from transformers import BertTokenizer
 from data_pipeline.errors import UserError
 from data_pipeline.tokenization.encoder import HARD_CASES
 from data_pipeline_tests import tiny
+from data_pipeline_tests.megatron_tools.oracle import NULL, expected, libraries, pair, preprocess, write
 from data_pipeline_tests.tokenization import files
-from data_pipeline_tests.tools.oracle import NULL, expected, libraries, pair, preprocess, write
 
 SPELLED = [f"a{tiny.EOD}b{tiny.EOD}", "<s>x </s> <A> 1 <B><A> y</s>", "[SEP] <extra_id_7> <SPECIAL_9>"]
 DOCUMENTS = [*HARD_CASES, *SPELLED, ["One.", "", " Two."], [], *tiny.texts(200)]

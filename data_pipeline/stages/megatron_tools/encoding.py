@@ -14,13 +14,13 @@ from data_pipeline.formats.ragged import Ragged, offsets_of
 from data_pipeline.readers.listing import is_unchanged
 from data_pipeline.readers.pieces import BadRecord, Pieces, read_lines, read_pieces
 from data_pipeline.readers.reader import Part
+from data_pipeline.stages.megatron_tools.chunks import Chunk, is_whole, load_chunk, save_chunk
+from data_pipeline.stages.megatron_tools.sentences import Punkt, split_sentences, splitter_of
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.tokenization.arrays import gathered, sliced
 from data_pipeline.tokenization.megatron import MegatronEncoder, MegatronTokenizer, NotIds
-from data_pipeline.tools.chunks import Chunk, is_whole, load_chunk, save_chunk
-from data_pipeline.tools.sentences import Punkt, split_sentences, splitter_of
 
 RECIPE = "recipe.json"
 

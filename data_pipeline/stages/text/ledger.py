@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from data_pipeline.formats.ragged import offsets_of
 from data_pipeline.scoring.windows import Windowing
-from data_pipeline.stages.shard_writer import HASH
+from data_pipeline.stages.text.shard_writer import HASH
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import in_groups, read_tables, write_tables

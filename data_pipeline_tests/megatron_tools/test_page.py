@@ -9,9 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 from data_pipeline.cli.app import app
+from data_pipeline_tests.megatron_tools.oracle import write
 from data_pipeline_tests.project import REPOSITORY, megatron_sequences
 from data_pipeline_tests.tokenization import files
-from data_pipeline_tests.tools.oracle import write
 
 PAGE = (REPOSITORY / "docs/megatron.md").read_text()
 

@@ -14,6 +14,7 @@ import msgspec
 
 from data_pipeline.errors import UserError
 from data_pipeline.readers.local import stamp
+from data_pipeline.stages.megatron_tools.tokenizer_flags import SENTENCEPIECE_TYPES, VOCABULARY_TYPES
 from data_pipeline.stages.pretrained import TOKENIZER_FILES, download, with_companions
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.tokenization.megatron import MegatronTokenizer
@@ -25,7 +26,6 @@ from data_pipeline.tokenization.spec import (
     load_transformers_tokenizer,
     template_of,
 )
-from data_pipeline.tools.tokenizer_flags import SENTENCEPIECE_TYPES, VOCABULARY_TYPES
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data_pipeline.selection.reasons import CURATION, LABELS, Reason
-from data_pipeline.stages.columns import Columns, scores_of, side_by_side
-from data_pipeline.stages.ingest import marks_of, records_of
-from data_pipeline.stages.score import SCORES
+from data_pipeline.stages.text.columns import Columns, scores_of, side_by_side
+from data_pipeline.stages.text.ingest import marks_of, records_of
+from data_pipeline.stages.text.score import SCORES
 from data_pipeline.store.place import Place
 from data_pipeline.store.spill import by_row_group
 from data_pipeline.store.tables import read_groups, write_tables

@@ -16,10 +16,10 @@ from data_pipeline.formats.ragged import Ragged
 from data_pipeline.selection.chance import in_random_order
 from data_pipeline.selection.reasons import Reason
 from data_pipeline.selection.summary import Selection
-from data_pipeline.stages.columns import Columns, side_by_side
-from data_pipeline.stages.document_table import write_documents
-from data_pipeline.stages.ingest import marks_of
-from data_pipeline.stages.sample import reasons_of
+from data_pipeline.stages.text.columns import Columns, side_by_side
+from data_pipeline.stages.text.document_table import write_documents
+from data_pipeline.stages.text.ingest import marks_of
+from data_pipeline.stages.text.sample import reasons_of
 from data_pipeline.stages.tokenizers import Framing, framing, training_tokenizer
 from data_pipeline.stages.verify import stored_file
 from data_pipeline.store.fingerprint import checksum

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from data_pipeline.selection.adaptive import Estimates, Windows, score_adaptively
 from data_pipeline.selection.rules import screen
-from data_pipeline.stages.columns import Columns, scores_of, side_by_side
-from data_pipeline.stages.ingest import marks_of, records_of
-from data_pipeline.stages.ledger import Ledger
-from data_pipeline.stages.reference_model import ReferenceModel, scores_folder, windowing_of
 from data_pipeline.stages.results import Encoded, Scores
-from data_pipeline.stages.tokenize import lengths_of
+from data_pipeline.stages.text.columns import Columns, scores_of, side_by_side
+from data_pipeline.stages.text.ingest import marks_of, records_of
+from data_pipeline.stages.text.ledger import Ledger
+from data_pipeline.stages.text.reference_model import ReferenceModel, scores_folder, windowing_of
+from data_pipeline.stages.text.tokenize import lengths_of
 from data_pipeline.stages.tokenizers import model_tokenizer
 from data_pipeline.store.spill import on_disk
 from data_pipeline.store.tables import read_groups, write_tables

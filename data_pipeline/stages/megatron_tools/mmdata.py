@@ -18,10 +18,10 @@ from data_pipeline.multimodal.media import read_media
 from data_pipeline.multimodal.samples import Record
 from data_pipeline.progress import track
 from data_pipeline.readers import remote
-from data_pipeline.stages.ingest import place_of
+from data_pipeline.stages.megatron_tools.inputs import source_of
+from data_pipeline.stages.megatron_tools.output import NewDataset, Written, new_dataset, workspace
+from data_pipeline.stages.text.ingest import place_of
 from data_pipeline.tokenization.megatron import MegatronEncoder, MegatronTokenizer, NotIds
-from data_pipeline.tools.inputs import source_of
-from data_pipeline.tools.output import NewDataset, Written, new_dataset, workspace
 
 TEXT_MODE, IMAGE_MODE = 0, 1
 _RECORDS_AT_ONCE = 1024

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from data_pipeline.cli import megatron
 from data_pipeline.errors import UserError
-from data_pipeline.tools import merge as merging
+from data_pipeline.stages.megatron_tools import merge as merging
 from data_pipeline_tests import tiny
-from data_pipeline_tests.tools.oracle import NULL, IndexedDatasetBuilder, expected, pair
+from data_pipeline_tests.megatron_tools.oracle import NULL, IndexedDatasetBuilder, expected, pair
 
 
 def nmt(inputs, prefixes, flags):

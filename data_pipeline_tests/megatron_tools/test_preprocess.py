@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from nltk.tokenize.punkt import PunktTokenizer
 
 from data_pipeline.errors import UserError
-from data_pipeline.tools import sentences
+from data_pipeline.stages.megatron_tools import sentences
 from data_pipeline_tests import tiny
-from data_pipeline_tests.tools.oracle import NULL, expected, numbered, pair, preprocess, write
+from data_pipeline_tests.megatron_tools.oracle import NULL, expected, numbered, pair, preprocess, write
 
 pytestmark = pytest.mark.usefixtures("small_parts")
 

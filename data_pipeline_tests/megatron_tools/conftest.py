@@ -4,7 +4,7 @@ from nltk.tabdata import TabEncoder
 from nltk.tokenize.punkt import PunktTrainer
 
 from data_pipeline.readers import records
-from data_pipeline.tools import inputs
+from data_pipeline.stages.megatron_tools import inputs
 from data_pipeline_tests import tiny
 
 

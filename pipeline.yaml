@@ -4,7 +4,7 @@
 output: out                           # a folder, or a URL such as s3://bucket/corpus
 
 tokenizer:                            # the one that you will train with
-  name: openai-community/gpt2         # a Hugging Face name, a folder, or a tokenizer.json
+  name: openai-community/gpt2         # a Hugging Face name, a folder, or a tokenizer file
 
 scoring:                              # `scoring: null` turns it off
   model: HuggingFaceTB/SmolLM2-135M   # any causal language model
@@ -19,7 +19,21 @@ sampling:                             # changing these scores nothing twice
   token_budget: null                  # for each source: 10B, 500M, 1_000_000
   seed: 0
 
+blend:
+  token_budget: null                  # the tokens that training draws; null: as many as the sources hold
+  max_epochs: null                    # the most passes over any one source
+
+# curation:                           # each step that is named runs before scoring
+#   near_duplicates: {threshold: 0.8}
+#   gopher_quality:
+#   personal_data:
+
+# exports:                            # copies of each dataset in other formats
+#   npy: {shard_tokens: 250M}
+#   documents: {format: jsonl}
+
 execution:
+  engine: local                       # or ray: joins $RAY_ADDRESS, else starts Ray here
   workers: null                       # CPU cores; null: all
   device: auto                        # auto, cpu, cuda or cuda:N
 

@@ -33,8 +33,19 @@ def _config(context: typer.Context, given: Path | None) -> Path:
     return config_path(given or context.obj)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"data-pipeline {version('data-pipeline')}")
+        raise typer.Exit
+
+
+Version = Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")]
+
+
 @app.callback()
-def _before_any_command(context: typer.Context, config: Config = None) -> None:
+def _before_any_command(context: typer.Context, config: Config = None, version: Version = False) -> None:
     context.obj = config
 
 
@@ -43,7 +54,7 @@ def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
     demo: Annotated[bool, typer.Option("--demo", help="Also gather two small sources from Python itself.")] = False,
 ) -> None:
-    """Write a commented pipeline.yaml, and Dagster's two files."""
+    """Write pipeline.yaml and Dagster's two files."""
     from data_pipeline.cli.project import init_project
 
     init_project(folder, demo=demo)
@@ -60,7 +71,7 @@ def run(context: typer.Context, overrides: Overrides = None, source: Sources = N
 @app.command()
 def plan(context: typer.Context, overrides: Overrides = None, source: Sources = None, config: Config = None) -> None:
     """Say what `run` would do and why, changing nothing."""
-    from data_pipeline.cli.running import show_plan
+    from data_pipeline.cli.planning import show_plan
 
     raise typer.Exit(0 if show_plan(_config(context, config), overrides or [], source) else 1)
 
@@ -85,7 +96,7 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with the whole text.")] = False,
     config: Config = None,
 ) -> None:
-    """Trace a document or token to its line, or a line to its fate."""
+    """Trace a token to its line, or a line to its fate."""
     from data_pipeline.cli.inspecting import Target, show
 
     show(_config(context, config), source, Target(document, token, file, line, row), as_json=as_json)
@@ -114,7 +125,10 @@ def clean(
     scores: Annotated[bool, typer.Option("--scores", help="Also the scores of other models and windows.")] = False,
     config: Config = None,
 ) -> None:
-    """Remove old versions, which no trainer may still be reading."""
+    """Remove old versions and unused intermediate files.
+
+    It cannot know whether a trainer still reads an old version.
+    """
     from data_pipeline.cli.upkeep import clean_sources
 
     raise typer.Exit(0 if clean_sources(_config(context, config), source, dry_run=dry_run, scores=scores) else 1)
@@ -128,7 +142,7 @@ def search(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     config: Config = None,
 ) -> None:
-    """Show the chunks in Retro's index that are nearest to a text."""
+    """Show the Retro chunks that are nearest to a text."""
     from data_pipeline.cli.search import show_nearest
 
     show_nearest(_config(context, config), text, count=count, as_json=as_json)
@@ -140,7 +154,7 @@ _PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_opti
 
 @app.command(context_settings=_PASS_ON)
 def preprocess(context: typer.Context) -> None:
-    """Tokenize documents, as Megatron's preprocess_data.py does."""
+    """Tokenize documents (Megatron's preprocess_data.py)."""
     from data_pipeline.cli import megatron
 
     megatron.preprocess(context.args)
@@ -148,7 +162,7 @@ def preprocess(context: typer.Context) -> None:
 
 @app.command(context_settings=_PASS_ON)
 def preprocess_nmt(context: typer.Context) -> None:
-    """Tokenize aligned lines, as Megatron's preprocess_data_nmt.py does."""
+    """Tokenize aligned lines (preprocess_data_nmt.py)."""
     from data_pipeline.cli import megatron
 
     megatron.preprocess_nmt(context.args)
@@ -156,7 +170,7 @@ def preprocess_nmt(context: typer.Context) -> None:
 
 @app.command(context_settings=_PASS_ON)
 def merge(context: typer.Context) -> None:
-    """Join indexed datasets, as Megatron's merge_datasets.py does."""
+    """Join indexed datasets (merge_datasets.py)."""
     from data_pipeline.cli import megatron
 
     megatron.merge(context.args)
@@ -164,7 +178,7 @@ def merge(context: typer.Context) -> None:
 
 @app.command(context_settings=_PASS_ON)
 def preprocess_mmdata(context: typer.Context) -> None:
-    """Pair captions with images, as Megatron's preprocess_mmdata.py does."""
+    """Pair captions with images (preprocess_mmdata.py)."""
     from data_pipeline.cli import mmdata
 
     mmdata.preprocess_mmdata(context.args)

@@ -1,4 +1,4 @@
-"""`run` and `plan`."""
+"""`run`."""
 
 import logging
 import time
@@ -107,44 +107,3 @@ def _summarize(settings: Pipeline, builds: list[Build | MediaBuild], blend: Blen
     if published and settings.retro and not why_shared_unfinished(settings, published):
         places.append(("Retro", str(root / RETRO)))
     say_table([*places, ("Report", str(write_report(settings)))], "<<")
-
-
-def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -> bool:
-    from data_pipeline.stages.plan import plan
-
-    settings = load_settings(config, overrides)
-    names, failed = chosen_sources(settings, names), []
-    for name in names:
-        try:
-            build = source_build(settings, name)
-            planned = plan(build)
-        except UserError as error:
-            complain(f"{name}: {error}")
-            failed.append(name)
-            continue
-        say(f"{name}: {'; '.join(planned.reasons) or 'up to date'}")
-        if planned.steps:
-            say_table([("", asset, step) for asset, step in planned.steps.items()], "<<<")
-        for notice in notices(build) if isinstance(build, Build) else ():
-            say(f"  {notice}")
-    if settings.sources:
-        _plan_shared(settings, [name for name in names if name not in failed])
-    return not failed
-
-
-def _plan_shared(settings: Pipeline, built: list[str]) -> None:
-    blend, retro = wanted_blend(settings), "index the chunks and find neighbours, once the blend is published"
-    if isinstance(blend, Waiting):
-        left = ", ".join(name for name in blend.sources if name not in built)
-        say(
-            f"blend: not published until these are up to date too: {left}"
-            if left
-            else "blend: publish once the sources are built"
-        )
-    elif is_published(settings, blend):
-        say("blend: up to date")
-        retro = "; ".join(why_shared_unfinished(settings, blend)) or "up to date"
-    else:
-        say("blend: publish; its weights, budget or paths changed")
-    if settings.retro:
-        say(f"retro: {retro}")

@@ -3,11 +3,7 @@
 import re
 from typing import Literal, Self
 
-from pydantic import (
-    PositiveInt,
-    field_validator,
-    model_validator,
-)
+from pydantic import PositiveInt, field_validator, model_validator
 
 from data_pipeline.config.section import Section
 

@@ -2,11 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, model_validator
 
 from data_pipeline.config.section import Location, Section
 

@@ -8,12 +8,7 @@ import re
 from collections.abc import Collection
 from typing import Any, Self
 
-from pydantic import (
-    Field,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from data_pipeline.config.blend import Blending
 from data_pipeline.config.curation import Curation, priority_order

@@ -3,9 +3,7 @@
 import os
 from typing import Any, Literal
 
-from pydantic import (
-    PositiveFloat,
-)
+from pydantic import PositiveFloat
 
 from data_pipeline.config.blend import Split
 from data_pipeline.config.curation import Curation

@@ -8,6 +8,7 @@ import mmap
 import shutil
 import struct
 import tempfile
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -43,11 +44,19 @@ class Index:
 
     @property
     def tokens(self) -> int:
-        return int(self.starts[-1]) // self.dtype.itemsize + int(self.lengths[-1]) if len(self.lengths) else 0
+        return self.first_token(-1) + int(self.lengths[-1]) if len(self.lengths) else 0
 
     @property
     def bin_size(self) -> int:
         return self.tokens * self.dtype.itemsize
+
+    def first_token(self, sequence: int) -> int:
+        return int(self.starts[sequence]) // self.dtype.itemsize
+
+    def sequence_at(self, token: int) -> int:
+        """The last one that starts at or before this token."""
+        # Not NumPy's search, which would copy an array that is not aligned in its file.
+        return bisect_right(self.starts, token * self.dtype.itemsize) - 1
 
 
 class IndexWriter(ExitStack):

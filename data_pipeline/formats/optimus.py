@@ -1,7 +1,6 @@
 """Token shards as Optimus-DL reads them: ids and lengths in two `.npy` files for each, and `index.json` for all."""
 
 import json
-from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -24,9 +23,8 @@ def shard_bounds(index: Index, tokens: int) -> Iterator[slice]:
     """Runs of sequences of at most so many tokens. A longer sequence is a run by itself."""
     start, count = 0, len(index.starts)
     while start < count:
-        reach = int(index.starts[start]) + tokens * index.dtype.itemsize
-        # Not NumPy's search, which would copy an array that is not aligned in its file.
-        stop = count if index.bin_size <= reach else max(start + 1, bisect_right(index.starts, reach) - 1)
+        reach = index.first_token(start) + tokens
+        stop = count if index.tokens <= reach else max(start + 1, index.sequence_at(reach))
         yield slice(start, start := stop)
 
 

@@ -88,6 +88,7 @@ def index(build: Build) -> Dataset:
         if faults := check_accounting(build.root, dataset):
             raise UserError(f"The dataset was not published: {faults[0]}")
         save_manifest(manifest, dataset, durable=True)
+        log.info("%s: kept %s of %s", build.name, f"{dataset.kept:,}", counted(dataset.read, "record"))
     dataset = replace(dataset, reading=build.reading)
     (build.home / "current.json").update(encode_manifest(dataset))
     return dataset

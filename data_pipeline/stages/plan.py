@@ -28,11 +28,29 @@ MEDIA_STEPS = {
 
 
 @dataclass(frozen=True)
+class ToScore:
+    tokens: int = 0
+    at_most: bool = False
+    guessed: bool = False
+    rate: float | None = None
+    """In tokens a second, as last measured."""
+
+    def __add__(self, other: "ToScore") -> "ToScore":
+        at_most, guessed = self.at_most or other.at_most, self.guessed or other.guessed
+        return ToScore(self.tokens + other.tokens, at_most, guessed, self.rate or other.rate)
+
+    def __str__(self) -> str:
+        amount = f"{'up to ' * self.at_most}{'about ' * self.guessed}{compact(self.tokens)} tokens"
+        return f"{amount}, {duration(self.tokens / self.rate)}" if self.rate else amount
+
+
+@dataclass(frozen=True)
 class Plan:
     reasons: list[str]
     """Empty if the source is up to date."""
     steps: dict[str, str]
     """By asset."""
+    scoring: ToScore | None = None
 
 
 def plan(build: Build | MediaBuild) -> Plan:
@@ -50,15 +68,15 @@ def plan(build: Build | MediaBuild) -> Plan:
         size = byte_size(sum(file.size for file in unread))
         steps["raw_corpus"] = f"read {counted(len(unread), 'file')} ({size}){limit}" if unread else "recount"
     if not encoded or unread:
-        steps["tokenized_corpus"] = "tokenize what is new" if encoded else "tokenize all that lacks these tokens"
+        steps["tokenized_corpus"] = "tokenize what is new" if encoded else "tokenize"
     curation = last and same_files and build.fingerprints(last.corpus).curation
     if build.curation.is_on and not (curation and build.result(f"{curation}.json").size()):
-        steps["curated_corpus"] = "measure what lacks signals, and apply the rules"
-    if build.model and (scoring := _scoring(build, last)):
-        steps["perplexity_scores"] = scoring
+        steps["curated_corpus"] = "measure what is new, and apply the rules"
+    if scoring := _scoring(build, last) if build.model else None:
+        steps["perplexity_scores"] = f"score {scoring}"
     steps |= {"sampled_corpus": "select and plot", "indexed_dataset": "write and publish"}
     steps |= {f"{kind}_export": "write and publish" for kind in wanted_exports(build)}
-    return Plan(reasons, steps | ({"retro_chunks": "embed what is new"} if build.settings.retro else {}))
+    return Plan(reasons, steps | ({"retro_chunks": "embed what is new"} if build.settings.retro else {}), scoring)
 
 
 def _encoded(build: Build, last: Files | None, *, model: bool) -> Encoded | None:
@@ -67,7 +85,7 @@ def _encoded(build: Build, last: Files | None, *, model: bool) -> Encoded | None
     return load_manifest(build.result(f"{encoded_name(last.corpus, tokenizer.spec.encoding)}.json"), Encoded)
 
 
-def _scoring(build: Build, last: Files | None) -> str | None:
+def _scoring(build: Build, last: Files | None) -> ToScore | None:
     """The count is exact for what is tokenized already, and a guess from sizes for the rest."""
     assert build.settings.scoring
     read = {file.name: file for file in (last.files if last else [])}
@@ -84,10 +102,7 @@ def _scoring(build: Build, last: Files | None) -> str | None:
     # A file that was read before may still hold texts that have scores.
     at_most = build.settings.scoring.adaptive or any(file.name in read for file in unread)
     at_most |= bool(guessed and (build.curation.is_on or build.sampling.bounded))
-    step = f"score {'up to ' * at_most}{'about ' * bool(guessed)}{compact(tokens)} tokens"
-    if rate := last_rate(build):
-        return f"{step}: {duration(tokens / rate)} at the {rate:,.0f} tokens/s measured earlier"
-    return f"{step} (no rate has been measured yet for this model and device)"
+    return ToScore(tokens, at_most, bool(guessed), last_rate(build))
 
 
 def _is_compressed(file: RawFile) -> bool:

@@ -1,10 +1,10 @@
 """Gathers what is published into `report.html`."""
 
 from data_pipeline.config.pipeline import Pipeline
-from data_pipeline.formats.published import Blend
+from data_pipeline.formats.published import BLEND, BLEND_MANIFEST, Blend
 from data_pipeline.reports.page import SourcePage, render_report
 from data_pipeline.selection.summary import Selection
-from data_pipeline.stages.blend import BLEND, BLEND_MANIFEST, BLEND_PLOT
+from data_pipeline.stages.blend import BLEND_PLOT
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.multimodal.source import MediaBuild
 from data_pipeline.store.manifests import load_manifest

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ import pyarrow.compute as pc
 from data_pipeline.errors import DamagedFile, UserError
 from data_pipeline.formats.megatron import open_index
 from data_pipeline.formats.published import Dataset
-from data_pipeline.formats.ragged import offsets_of
 from data_pipeline.stages.build import Build
 from data_pipeline.store.manifests import require_manifest
 from data_pipeline.store.place import Place
@@ -42,8 +42,7 @@ def trace_document(build: Build, dataset: Dataset, position: int) -> Trace:
 def trace_token(build: Build, dataset: Dataset, token: int) -> Trace:
     if not 0 <= token < dataset.tokens:
         raise UserError(f"'{build.name}' has tokens 0 to {dataset.tokens - 1:,}, and so no token {token:,}.")
-    starts = offsets_of(open_index(build.root / dataset.prefix).lengths)
-    return trace_document(build, dataset, int(np.searchsorted(starts, token, "right")) - 1)
+    return trace_document(build, dataset, open_index(build.root / dataset.prefix).sequence_at(token))
 
 
 def trace_record(
@@ -67,11 +66,12 @@ def decode_tokens(root: Place, dataset: Dataset, start: int, stop: int) -> tuple
 
 
 def _find(documents: Place, **wanted: Any) -> dict[str, Any] | None:
-    for table in read_groups(documents):
-        for column, value in wanted.items():
-            table = table.filter(pc.equal(table[column], value))
-        if len(table):
-            return table[:1].to_pylist()[0]
+    start = 0
+    for table in read_groups(documents, list(wanted)):
+        matches = reduce(pc.and_, (pc.equal(table[column], value) for column, value in wanted.items()))
+        if (row := pc.index(matches, True).as_py()) >= 0:
+            return read_row(documents, start + row)
+        start += len(table)
     return None
 
 
@@ -81,7 +81,7 @@ def _trace(build: Build, dataset: Dataset, record: dict[str, Any]) -> Trace:
     stored, start = _as_read(build, dataset, record), None
     text = stored.get("text")
     if record["position"] is not None:
-        start = int(offsets_of(open_index(build.root / dataset.prefix).lengths)[record["position"]])
+        start = open_index(build.root / dataset.prefix).first_token(record["position"])
         _, text = decode_tokens(build.root, dataset, start, start + record["tokens"])
     return Trace(record, original, start, text, stored.get("meta"))
 

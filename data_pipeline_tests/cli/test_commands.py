@@ -7,6 +7,7 @@ import pty
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import dagster as dg
 import pytest
@@ -36,7 +37,7 @@ def test_run_builds_every_source_and_records_its_runs(project):
     before = snapshot(project.folder)
     planned = project.command("plan")
     assert "web: nothing is published yet" in planned and "perplexity_scores" in planned
-    assert snapshot(project.folder) == before
+    assert snapshot(project.folder) == before and "To score in all: about" in planned
 
     printed = project.command("run", "--source", "web")
     assert "not published: waiting for code" in printed and "not read: notes.xlsx" in printed
@@ -72,6 +73,8 @@ def test_a_terminal_gets_progress_bars(project):
 
 def test_help_and_the_definitions_import_nothing_heavy(project):
     assert not {"torch", "dagster", "pyarrow"} & imported_by(project, "--help")
+    assert "..." not in project.command("--help").partition("Commands:")[2]
+    assert project.command("--version").split() == ["data-pipeline", version("data-pipeline")]
     code = (
         "import sys, data_pipeline.definitions; assert not {'torch', 'transformers', 'matplotlib'} & set(sys.modules)"
     )
@@ -199,6 +202,7 @@ def test_init_writes_a_project_and_overwrites_nothing(project):
 
 def test_the_demo_runs(project):
     project.command("init", "demo", "--demo")
+    assert (project.folder / "demo/pipeline.yaml").read_text() == (REPOSITORY / "pipeline.yaml").read_text()
     tiny_models = f"tokenizer.name={project.model}", "scoring=null"
     printed = project.command("run", "--config", "demo/pipeline.yaml", *tiny_models)
     project.out = project.folder / "demo/out"

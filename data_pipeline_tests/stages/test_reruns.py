@@ -1,6 +1,7 @@
 """Finished work is never repeated, and what is reused is what a fresh build would give."""
 
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -82,7 +83,8 @@ def test_rules_score_only_the_newly_admitted(project):
     ):
         assert set(project.build("sampling.length.min=150", f"sampling.{rule}")) == {"indexing"}
     admitted = (short.tokens - 1).sum()
-    assert "tokens/s measured earlier" in plan(project.look()).steps["perplexity_scores"]
+    assert re.fullmatch(r"score .* tokens, \d+ s", plan(project.look()).steps["perplexity_scores"])
+    assert "tokens/s measured earlier" in project.command("plan")
     assert project.build()["scoring"] == admitted
 
 
@@ -196,6 +198,6 @@ def test_plan_counts_the_tokens_to_score(project):
     project.write("a.jsonl", tiny.texts(6, longest=40))
     project.build("sampling.length.max=60")
     planned = plan(project.look()).steps["perplexity_scores"]
-    assert planned.startswith(f"score {project.build()['scoring']} tokens: ")
+    assert planned.startswith(f"score {project.build()['scoring']} tokens, ")
     project.write("a.jsonl", tiny.texts(6, seed=1, longest=20))
     assert plan(project.look()).steps["perplexity_scores"].startswith("score up to about")

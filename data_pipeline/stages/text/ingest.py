@@ -60,7 +60,7 @@ def _read_all(build: Build, known: dict[str, ReadFile]) -> Iterator[ReadFile]:
         log.info("%s: reading %s", build.name, counted(len(new), "file"))
         parts = {name: split(build.source, file) for name, file in new.items()}
         tasks = [_task(build, part, keys[name], None) for name in new for part in parts[name]]
-        sizes = [_share(task.part, len(parts[task.part.file.name])) for task in tasks]
+        sizes = [new[name].size // len(parts[name]) for name in new for _ in parts[name]]
         # A size of 0 is unknown, and may be large.
         costs = [size * EXPANSION or 1 << 26 for size in sizes]
         with build.track("reading", sum(sizes), "bytes") as meter:
@@ -74,10 +74,6 @@ def _read_all(build: Build, known: dict[str, ReadFile]) -> Iterator[ReadFile]:
 
 def _task(build: Build, part: Part, key: str, limit: int | None) -> PartTask:
     return PartTask(build.source, part, key, limit, build.work, build.curation.personal_data)
-
-
-def _share(part: Part, parts: int) -> int:
-    return part.file.size // parts
 
 
 def _read_some(build: Build, known: dict[str, ReadFile]) -> Iterator[ReadFile]:

@@ -132,7 +132,7 @@ def _linear_range(values: np.ndarray) -> tuple[float, float]:
 def _label_axis(axis: Axis, column: str, low: float, high: float, *, clipped: bool) -> None:
     if axis.get_scale() == "log":
         span = high / low
-        steps = (1,) if span > 3_000 else (1, 2, 5) if span > 8 else (1, 1.5, 2, 3, 4, 5, 7)
+        steps = (1,) if span > 3_000 else (1, 2, 5) if span > 15 else (1, 1.5, 2, 3, 4, 5, 7)
         axis.set_major_locator(LogLocator(subs=steps) if span > 2 else MaxNLocator(5))
         axis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
         axis.set_minor_formatter(NullFormatter())

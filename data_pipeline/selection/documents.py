@@ -40,6 +40,19 @@ class Documents:
         """An earlier reason stands."""
         return replace(self, reasons=np.where(where & self.kept, reason, self.reasons).astype(np.uint8))
 
+    def only(self, where: np.ndarray) -> "Documents":
+        """These rows, numbered anew."""
+        columns = {name: column[where] for name, column in self.columns.items()}
+        return Documents(self.reasons[where], self.tokens[where], self.keys[where], columns)
+
+
+def joined(blocks: list[Documents]) -> Documents:
+    reasons, tokens, keys = map(
+        np.concatenate, zip(*((own.reasons, own.tokens, own.keys) for own in blocks), strict=True)
+    )
+    columns = {name: np.concatenate([own[name] for own in blocks]) for name in blocks[0].columns}
+    return Documents(reasons, tokens, keys, columns)
+
 
 Blocks = Callable[[], Iterable[Documents]]
 """Each call goes through the whole source."""

@@ -33,6 +33,15 @@ class Rule(Struct, frozen=True):
     """The nearest on the other side of the cut."""
 
 
+class Landmark(Struct, frozen=True):
+    """The document at one quantile of perplexity."""
+
+    quantile: float
+    tokens: float
+    """The share of the scored documents' tokens that a cut just above it would keep."""
+    example: Example
+
+
 class Selection(Struct, frozen=True):
     fingerprint: str
     read: int
@@ -47,6 +56,7 @@ class Selection(Struct, frozen=True):
     """PNG files by name."""
     findings: list[str] = []
     """Curation's counts."""
+    landmarks: list[Landmark] = []
 
     @property
     def dropped(self) -> dict[str, int]:

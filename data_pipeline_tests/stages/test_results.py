@@ -12,6 +12,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.selection.chance import in_random_order
 from data_pipeline.selection.frames import try_rules
+from data_pipeline.stages.report import write_report
 from data_pipeline.stages.status import why_stale
 from data_pipeline.stages.text import index
 from data_pipeline.tokenization.fast import Fast
@@ -190,3 +191,17 @@ def test_a_diverging_model_gives_its_own_drop_reason(project, tmp_path):
     project.build(f"scoring.model={tmp_path / 'diverging'}")
     assert project.current()["dropped"] == {"non_finite_score": 1, "quantile_high": 2}
     assert project.table().drop_reason[10] == "non_finite_score"
+
+
+def test_the_report_shows_documents_across_the_range_of_perplexity(project):
+    texts = tiny.texts(41, longest=30)
+    project.write("a.jsonl", ["", *texts[:5], *texts])
+    project.build()
+    ranked = project.table().dropna(subset="perplexity").sort_values("perplexity")
+    selection = json.loads((project.out / project.current()["prefix"]).with_name("selection.json").read_text())
+    assert len(selection["landmarks"]) == 8
+    for landmark in selection["landmarks"]:
+        below = ranked[ranked.perplexity <= ranked.perplexity.quantile(landmark["quantile"], interpolation="lower")]
+        assert landmark["example"]["place"] == f"a.jsonl, line {below.line.iloc[-1]}"
+        assert landmark["tokens"] == pytest.approx(below.tokens.sum() / ranked.tokens.sum())
+    assert f"{landmark['tokens']:.1%}" in write_report(project.settings()).read().decode()

@@ -8,7 +8,7 @@ import numpy as np
 from data_pipeline.selection.chance import draw
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.reasons import CURATION, Reason
-from data_pipeline.selection.summary import Cut, Example
+from data_pipeline.selection.summary import Cut, Example, Landmark
 from data_pipeline.stages.results import ShardFinder
 from data_pipeline.stages.text.columns import Columns
 from data_pipeline.stages.text.ingest import place_of
@@ -16,6 +16,8 @@ from data_pipeline.store.tables import read_row
 
 EXAMPLES = 3
 CHARACTERS = 700
+LANDMARKS = (0.02, 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.98)
+FEWEST_FOR_LANDMARKS = 20
 
 
 class _Pick(NamedTuple):
@@ -52,6 +54,17 @@ class Examples:
 
     def of(self, reason: Reason, cut: Cut | None = None) -> list[Example]:
         return [self._example(pick, reason) for pick in self._picks[reason, cut]]
+
+    def landmarks(self, documents: Documents, records: np.ndarray) -> list[Landmark]:
+        """For choosing a cut. `documents` are all the records or a random sample, and `records` their numbers."""
+        rows = np.flatnonzero(np.isfinite(documents["perplexity"]))
+        rows = rows[np.argsort(documents["perplexity"][rows], kind="stable")]
+        tokens, found = np.cumsum(documents.tokens[rows], dtype=np.int64), []
+        for quantile in LANDMARKS if len(rows) >= FEWEST_FOR_LANDMARKS else ():
+            row = rows[at := int(quantile * (len(rows) - 1))]
+            pick = _pick(documents, row, 0)._replace(record=int(records[row]))
+            found.append(Landmark(quantile, float(tokens[at] / tokens[-1]), self._example(pick, Reason.KEPT)))
+        return found
 
     def _example(self, pick: _Pick, reason: Reason) -> Example:
         build, placed = self._columns.build, self._finder.shards[self._finder.numbers(pick.record)]

@@ -8,6 +8,7 @@ import pyarrow as pa
 from data_pipeline.errors import UserError
 from data_pipeline.progress import counted
 from data_pipeline.selection.chance import draw
+from data_pipeline.selection.documents import Documents, joined
 from data_pipeline.selection.reasons import Reason, dropped_in, list_dropped, tally
 from data_pipeline.selection.rules import select
 from data_pipeline.selection.summary import Rule, Selection
@@ -36,16 +37,18 @@ def compute_selection(columns: Columns, corpus: Corpus, findings: list[str], nam
     selected, cuts = select(columns.blocks, build.sampling, scored=bool(scores), scratch=build.root.staging)
     counts, tokens = np.zeros((2, len(Reason)), np.int64)
     examples, one_in = Examples(columns, cuts), -(-corpus.records // MOST_PLOTTED)
-    shown = list(dict.fromkeys(["perplexity"] * bool(scores) + ["tokens", *build.sampling.bounded]))
-    plotted: list[list[np.ndarray]] = []
+    shown = dict.fromkeys(["perplexity"] * bool(scores) + ["tokens", *build.sampling.bounded])
+    drawn: list[Documents] = []
+    records: list[np.ndarray] = []
 
     def reasons() -> Iterator[pa.Table]:
         for documents in selected():
             counts[:] += tally(documents.reasons)
             tokens[:] += tally(documents.reasons, documents.tokens)
             examples.see(documents)
-            drawn = (documents.tokens > 0) & (draw(documents.keys, 0, "plots") * one_in < 1)
-            plotted.append([documents.reasons[drawn], *(documents[column][drawn] for column in shown)])
+            chosen = (documents.tokens > 0) & (draw(documents.keys, 0, "plots") * one_in < 1)
+            drawn.append(documents.only(chosen))
+            records.append(documents.records[chosen])
             yield pa.table([documents.reasons], schema=REASONS)
 
     write_tables(reasons_of(build, name), REASONS, reasons())
@@ -57,7 +60,7 @@ def compute_selection(columns: Columns, corpus: Corpus, findings: list[str], nam
         cut = examples.cut_of(reason := Reason[label.upper()])
         inside = examples.of(Reason.KEPT, cut) if cut else []
         rules.append(Rule(label, count, int(tokens[reason]), cut, examples.of(reason, cut), inside))
-    their_reasons, *values = map(np.concatenate, zip(*plotted, strict=True))
+    sample = joined(drawn)
     title = build.name if one_in == 1 else f"{build.name}, one record in {one_in:,}"
     return Selection(
         fingerprint=name,
@@ -69,7 +72,8 @@ def compute_selection(columns: Columns, corpus: Corpus, findings: list[str], nam
         typical=examples.of(Reason.KEPT),
         notes=_notes(build, corpus, scores, tokens.tolist()),
         findings=findings,
-        plots=draw_distributions(title, dict(zip(shown, values, strict=True)), their_reasons, cuts),
+        plots=draw_distributions(title, {column: sample[column] for column in shown}, sample.reasons, cuts),
+        landmarks=examples.landmarks(sample, np.concatenate(records)) if scores else [],
     )
 
 

@@ -1,8 +1,7 @@
 """GPT samples with the neighbours of each of their chunks. Needs neither FAISS nor the encoder."""
 
 import os
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,15 +13,12 @@ from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.output import open_output
 from data_pipeline.store.tables import read_arrays
+from data_pipeline.training.batched import BatchedDataset, Items
 from data_pipeline.training.cache import Folder
-from data_pipeline.training.dataset import Items
-
-if TYPE_CHECKING:
-    from data_pipeline.training.loader import Loader
 
 
-class RetroDataset:
-    """A map-style dataset for PyTorch, of one split of an output folder.
+class RetroDataset(BatchedDataset):
+    """One split of an output folder.
 
     An item is the GPT item, plus `neighbor_tokens` and `neighbor_mask` of shape (chunks, `neighbors`,
     `retrieved_chunks` * chunk length). `options` are those of `open_gpt_datasets`. `sequence_length` and `seed` may
@@ -59,6 +55,7 @@ class RetroDataset:
         """The same samples without neighbours."""
         if self.gpt.identity != stored.splits[split].identity:
             raise UserError("These options give other samples than those that the neighbours were sought for.")
+        self.split, self.identity = split, fingerprint(stored.fingerprint, split)
         self._output, self._stored = str(root), stored
         self._database = Database(root, stored.shelves, self.gpt.options.cache)
         self._neighbors, self._length = neighbors or stored.neighbors, retrieved_chunks * stored.chunk_length
@@ -68,23 +65,13 @@ class RetroDataset:
     def __len__(self) -> int:
         return len(self.gpt)
 
-    def __getitem__(self, item: int | None) -> dict[str, Any]:
-        """None gives item 0 without any loss, for filling a batch."""
-        return {key: value[0] for key, value in self.batch([] if item is None else [item]).items()}
-
     def batch(self, items: Items, *, cu_seqlens: bool = False) -> dict[str, Any]:
-        """These items, stacked as tensors."""
         import torch
 
         batch = self.gpt.batch(items, cu_seqlens=cu_seqlens)
         ids = self._ids(items if len(items) else [0])
         tokens, mask = self._database.tokens(ids, self._length, self.gpt.options.eod)
         return batch | {"neighbor_tokens": torch.from_numpy(tokens), "neighbor_mask": torch.from_numpy(mask)}
-
-    def loader(self, batch_size: int, *, cu_seqlens: bool = False, **options: Any) -> "Loader":
-        """As `GPTDataset.loader`."""
-        fetch = partial(self.batch, cu_seqlens=cu_seqlens)
-        return self.gpt.loader_of(fetch, fingerprint(self._stored.fingerprint, self.gpt.split), batch_size, **options)
 
     def origins(self, item: int) -> list[list[tuple[str, int, int]]]:
         """For each chunk of an item, the source, document and token offset of each neighbour that was found."""
@@ -102,7 +89,7 @@ class RetroDataset:
         """Items are mostly read in order, so the last file is kept."""
         last, stored = self._last, self._stored
         if not last or last[0] != number:
-            name = stored.file_name(self.gpt.split, number * stored.block_items)
+            name = stored.file_name(self.split, number * stored.block_items)
             try:
                 # Opened anew, because a connection does not survive a fork.
                 (ids,) = read_arrays(open_output(self._output) / stored.folder / name, "id")

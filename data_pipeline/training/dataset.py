@@ -1,24 +1,19 @@
 """One split's GPT samples, from one dataset or from a blend of them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from data_pipeline.formats.ragged import offsets_of
+from data_pipeline.training.batched import BatchedDataset, Items
 from data_pipeline.training.indexed import Span
 from data_pipeline.training.items import FILLER, items_of
 from data_pipeline.training.loops import counted
 from data_pipeline.training.members import Member
 from data_pipeline.training.options import Options
-
-if TYPE_CHECKING:
-    from data_pipeline.training.loader import Loader
-
-Items = Sequence[int] | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -35,14 +30,12 @@ class Windows:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GPTDataset:
-    """A map-style dataset for PyTorch. `loader` is much faster than a plain `DataLoader` over it."""
-
+class GPTDataset(BatchedDataset):
     split: str
     members: Sequence[Member]
     options: Options
     identity: str
-    """Equal for datasets that take the same places of their files in the same order, wherever the files are."""
+    """Equal for datasets that cut the same places of their files in the same order, wherever the files are."""
     turns: tuple[np.ndarray, ...] | None = None
     """For each item of a blend, its member and its number there."""
 
@@ -51,10 +44,6 @@ class GPTDataset:
 
     def __repr__(self) -> str:
         return f"<GPTDataset {self.split}: {len(self):,} samples of {self.options.sequence_length:,} tokens>"
-
-    def __getitem__(self, item: int | None) -> dict[str, Any]:
-        """None gives item 0 without any loss, for filling a batch."""
-        return {key: value[0] for key, value in self.batch([] if item is None else [item]).items()}
 
     def mix(self) -> list[dict[str, Any]]:
         """For each `dataset_id`: its name, and the samples, tokens and epochs that this set takes of it."""
@@ -67,7 +56,6 @@ class GPTDataset:
         return rows
 
     def batch(self, items: Items, *, cu_seqlens: bool = False) -> dict[str, Any]:
-        """These items, stacked as tensors. With no items, it holds item 0 without any loss."""
         import torch
 
         windows, members, _ = self._gather(items if len(items) else [0])
@@ -77,30 +65,6 @@ class GPTDataset:
         if self.turns:
             batch["dataset_id"] = torch.from_numpy(np.array(members, np.int16))
         return batch
-
-    def loader(self, batch_size: int, *, cu_seqlens: bool = False, **options: Any) -> "Loader":
-        """Batches of `batch_size` for one rank. `options` are those of `loader_of` and of PyTorch's `DataLoader`."""
-        return self.loader_of(partial(self.batch, cu_seqlens=cu_seqlens), self.identity, batch_size, **options)
-
-    def loader_of(
-        self,
-        fetch: Callable[[range], Any],
-        identity: str,
-        batch_size: int,
-        *,
-        rank: int | None = None,
-        world_size: int | None = None,
-        drop_last: bool | None = None,
-        **options: Any,
-    ) -> "Loader":
-        """By default, a last, short step is dropped only from a training set on several ranks."""
-        from data_pipeline.training.loader import Loader, RankBatches, ranks
-
-        rank, world_size = ranks(rank, world_size)
-        if drop_last is None:
-            drop_last = self.split == "train" and world_size > 1
-        batches = RankBatches(len(self), batch_size, rank, world_size, drop_last)
-        return Loader(fetch, batches, identity, **options)
 
     def windows(self, items: Items) -> Windows:
         """The tokens of some items and the sequences that they come from, without PyTorch."""

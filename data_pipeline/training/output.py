@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,14 +13,14 @@ import pyarrow.parquet as pq
 
 from data_pipeline.config.blend import SPLITS, capped, limit_of
 from data_pipeline.errors import DamagedFile, UserError
-from data_pipeline.formats.published import BLEND_MANIFEST, Blend, Dataset, Ingredient
+from data_pipeline.formats.published import BLEND_MANIFEST, Blend, Dataset
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.output import open_output
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups
 from data_pipeline.training.blends import DEFAULT_SPLIT, Sizes, Splits, build_split, checked_sizes, divided, open_tokens
 from data_pipeline.training.cache import Folder
-from data_pipeline.training.curriculum import Phase, build_curriculum
+from data_pipeline.training.curriculum import Column, Phase, build_curriculum
 from data_pipeline.training.dataset import GPTDataset
 from data_pipeline.training.members import Part
 from data_pipeline.training.options import Options, checked
@@ -47,40 +48,66 @@ def open_gpt_datasets(
         raise UserError(
             f"{root} has no published blend. Give a pipeline's `output`, and run it until every source is up to date."
         )
-    datasets = {source.source: _dataset(root, source) for source in blend.sources}
+    datasets = {source.source: dataset_at(root, source.prefix) for source in blend.sources}
     eod = datasets[blend.sources[0].source].eod_id
     given = checked(Options, **{"sequence_length": sequence_length, "eod": eod} | options)
     parts, sizes = _parts(root, blend, split, given), checked_sizes(samples)
-    sources = {source.source: source for source in blend.sources}
-
-    def build(own: list[Part], size: int | None) -> GPTDataset:
-        shares = {part.name: sources[part.name].share for part in own}
-        weights = list(shares.values()) if size is not None else None
-        if own[0].split == "train":
-            # Counted anew, since what `split` holds out is not there to be read.
-            limits = [limit_of(part.tokens, sources[part.name].max_epochs) for part in own]
-            budget = blend.token_budget or int(min(sum(part.tokens for part in own), sum(limits)))
-            if phases:
-                stated = [checked(Phase, **{"tokens": budget, **phase}) for phase in phases]
-                return build_curriculum(own, stated, shares, limits, partial(_column, root, datasets), given)
-            if size is None and not (size := budget // given.sequence_length):
-                raise UserError(f"sequence_length={sequence_length}: training draws only {budget:,} tokens in all")
-            weights = capped(list(shares.values()), size * given.sequence_length, limits, "The training set")
-        # In Megatron's per-split arguments, a lone prefix is no blend.
-        return build_split(own, None if len(own) == 1 and _holds_out(blend) else weights, size, given)
-
     if phases and sizes[0] is not None:
         raise UserError("The phases say how long training is, so the first of `samples` must be None")
-    train, valid, test = (build(own, size) if own else None for own, size in zip(parts, sizes, strict=True))
+    column = partial(_column, root, datasets)
+    train = _training_set(blend, parts[0], sizes[0], phases, column, given) if parts[0] else None
+    valid, test = (
+        _blended(blend, own, None if size is None else list(_shares(blend, own).values()), size, given) if own else None
+        for own, size in zip(parts[1:], sizes[1:], strict=True)
+    )
     return train, valid, test
 
 
-def _dataset(root: Place, source: Ingredient) -> Dataset:
-    """The version that the blend names, which need not be the source's newest."""
-    manifest = root / source.prefix.rpartition("/")[0] / "dataset.json"
+def dataset_at(root: Place, prefix: str) -> Dataset:
+    """The version that has this prefix, which need not be its source's newest."""
+    manifest = root / prefix.rpartition("/")[0] / "dataset.json"
     if dataset := load_manifest(manifest, Dataset):
         return dataset
     raise DamagedFile(f"{manifest} is missing or damaged. Run the pipeline to make it again.")
+
+
+def _training_set(
+    blend: Blend,
+    parts: list[Part],
+    size: int | None,
+    phases: Sequence[Mapping[str, Any]],
+    column: Column,
+    options: Options,
+) -> GPTDataset:
+    shares, length = _shares(blend, parts), options.sequence_length
+    # Counted anew, since what `split` holds out is not there to be read.
+    sources = zip(parts, blend.sources_for("train"), strict=True)
+    limits = [limit_of(part.tokens, source.max_epochs) for part, source in sources]
+    budget = blend.token_budget or int(min(sum(part.tokens for part in parts), sum(limits)))
+    if phases:
+        stated = [checked(Phase, **{"tokens": budget, **phase}) for phase in phases]
+        return build_curriculum(parts, stated, shares, limits, column, options)
+    if size is None and not (size := budget // length):
+        raise UserError(f"sequence_length={length}: training draws only {budget:,} tokens in all")
+    weights = capped(list(shares.values()), size * length, limits, "The training set")
+    dataset = _blended(blend, parts, weights, size, options)
+    if dataset.turns:
+        return dataset
+    # A lone prefix gives whole epochs. Megatron's trainer stops after `size` of its samples, and so must this set.
+    (member,) = dataset.members
+    return replace(dataset, members=[replace(member, samples=member.samples[:size])])
+
+
+def _blended(
+    blend: Blend, parts: list[Part], weights: list[float] | None, size: int | None, options: Options
+) -> GPTDataset:
+    # In Megatron's per-split arguments, a lone prefix is no blend.
+    return build_split(parts, None if len(parts) == 1 and _holds_out(blend) else weights, size, options)
+
+
+def _shares(blend: Blend, parts: list[Part]) -> dict[str, float]:
+    shares = {source.source: source.share for source in blend.sources}
+    return {part.name: shares[part.name] for part in parts}
 
 
 def _holds_out(blend: Blend) -> bool:

@@ -74,6 +74,16 @@ def test_the_budget_and_caps_hold_for_what_the_split_leaves(built):
         opened(built, "blend.token_budget=15")
 
 
+def test_a_lone_training_source_beside_held_out_ones_keeps_to_the_budget_and_the_cap(built):
+    held = "sources.wiki.use_for=valid", "sources.code.use_for=test"
+    train = opened(built, *held, "blend.token_budget=800")[0]
+    lists = json.loads((built.out / "blend/per_split_data_args.json").read_text()).values()
+    theirs = megatron_datasets(lists, per_split=True, sequence_length=LENGTH, samples=(50, 0, 0))[0]
+    assert len(theirs) > 50 and items(train) == items(theirs)[:50]
+    budget = f"blend.token_budget={int(1.5 * built.current()['tokens'])}"
+    assert 1.49 < opened(built, *held, budget, "blend.max_epochs=1.5")[0].mix()[0]["epochs"] <= 1.5
+
+
 @given(st.lists(st.tuples(st.floats(0.01, 1), st.floats(1, 100) | st.just(math.inf)), min_size=1), st.floats(0.01, 1))
 def test_capped_shares_keep_the_proportions_of_the_rest(sources, fullness):
     weights, limits = np.array(sources).T

@@ -3,6 +3,8 @@
 import math
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -11,15 +13,16 @@ import numpy as np
 from data_pipeline.config.blend import SPLITS, shares_in
 from data_pipeline.errors import UserError
 from data_pipeline.store.fingerprint import fingerprint
-from data_pipeline.training.cache import Folder, cached
+from data_pipeline.training.cache import Arrays, Folder, cached
 from data_pipeline.training.dataset import GPTDataset
 from data_pipeline.training.indexed import IndexedDataset
 from data_pipeline.training.loops import blend_order, counted
-from data_pipeline.training.members import VERSION, Part, sample_count, shuffled_member
+from data_pipeline.training.members import VERSION, Member, Part, shuffled_member
 from data_pipeline.training.options import Options, checked
 
 DEFAULT_SPLIT = "969,30,1"
 MOST_MEMBERS = np.iinfo(np.int16).max - 1
+THREADS = 4
 
 Sizes = Sequence[int | None]
 Splits = tuple[GPTDataset | None, GPTDataset | None, GPTDataset | None]
@@ -106,24 +109,11 @@ def build_split(parts: list[Part], weights: Sequence[float] | None, size: int | 
         member = shuffled_member(parts[0], size, options)
         return GPTDataset(split, [member], options, member.identity)
     if weights is None:
-        members = [shuffled_member(part, None, options) for part in parts]
-        lengths = np.array([len(member) for member in members])
-        total = int(lengths.sum())
-        size = total if size is None else min(size, total)
-        name, turns = _turns(lengths / max(total, 1), size, lengths, options)
+        members, name, turns = _by_size(parts, size, options)
     elif size is None:
         raise UserError(f"A weighted blend needs a number of {split} samples. Give it in `samples`, or 0 for none.")
     else:
-        shares = normalized(weights)
-        targets = [math.ceil(size * share) for share in shares]
-        # Normalizing again can change the last bits, and with them who wins a tie.
-        name, turns = _turns(normalized(shares), sum(targets), np.full(len(parts), sum(targets)), options)
-        members = []
-        for part, target, drawn in zip(parts, targets, counted(turns[0], len(parts)), strict=True):
-            wanted = math.ceil(target * (1 + options.mid_level_dataset_surplus))
-            # Megatron fails if the surplus turns out too small.
-            enough = sample_count(part, part.epochs_for(wanted, options), options) >= drawn
-            members.append(shuffled_member(part, wanted if enough else drawn, options))
+        members, name, turns = _by_weight(parts, normalized(weights), size, options)
     return GPTDataset(split, members, options, fingerprint(name, [member.identity for member in members]), turns)
 
 
@@ -131,7 +121,30 @@ def normalized(weights: Any) -> np.ndarray:
     return np.asarray(weights, np.float64) / np.sum(weights, dtype=np.float64)
 
 
-def _turns(shares: np.ndarray, size: int, limits: np.ndarray, options: Options) -> tuple[str, tuple[np.ndarray, ...]]:
+def _by_size(parts: list[Part], size: int | None, options: Options) -> tuple[list[Member], str, Arrays]:
+    with ThreadPoolExecutor(THREADS) as threads:
+        members = list(threads.map(partial(shuffled_member, samples=None, options=options), parts))
+    lengths = np.array([len(member) for member in members])
+    total = int(lengths.sum())
+    return members, *_turns(lengths / max(total, 1), total if size is None else min(size, total), lengths, options)
+
+
+def _by_weight(parts: list[Part], shares: np.ndarray, size: int, options: Options) -> tuple[list[Member], str, Arrays]:
+    targets = [math.ceil(size * share) for share in shares]
+    wanted = [math.ceil(target * (1 + options.mid_level_dataset_surplus)) for target in targets]
+    with ThreadPoolExecutor(THREADS) as threads:
+        # Normalizing again can change the last bits, and with them who wins a tie.
+        order = threads.submit(_turns, normalized(shares), sum(targets), np.full(len(parts), sum(targets)), options)
+        members = list(threads.map(partial(shuffled_member, options=options), parts, wanted))
+    name, turns = order.result()
+    for number, drawn in enumerate(counted(turns[0], len(parts))):
+        if drawn > len(members[number]):  # The surplus was too small, where Megatron fails.
+            members[number] = shuffled_member(parts[number], drawn, options)
+    return members, name, turns
+
+
+def _turns(shares: np.ndarray, size: int, limits: np.ndarray, options: Options) -> tuple[str, Arrays]:
+    """The name of the blend's order, and for each item its member and its number there."""
     name = fingerprint(VERSION, shares.tolist(), size, limits.tolist())
     return name, cached(options.cache, name, 2, lambda: blend_order(shares, size, limits))
 

@@ -97,11 +97,6 @@ class Member:
         return sequences, spans
 
 
-def sample_count(part: Part, epochs: int, options: Options) -> int:
-    whole, rest = divmod(max(epochs * part.tokens - options.extra, 0), options.sequence_length)
-    return whole + bool(rest and part.split == "valid" and not options.drop_last_partial_validation_sequence)
-
-
 def numbered(count: int) -> np.ndarray:
     return np.arange(count, dtype=np.uint32 if count < 2**32 else np.int64)
 
@@ -109,7 +104,8 @@ def numbered(count: int) -> np.ndarray:
 def shuffled_member(part: Part, samples: int | None, options: Options) -> Member:
     """In Megatron's order, with as many whole epochs as `samples` needs."""
     epochs = part.epochs_for(samples, options)
-    count = sample_count(part, epochs, options)
+    count, rest = divmod(max(epochs * part.tokens - options.extra, 0), options.sequence_length)
+    count += bool(rest and part.split == "valid" and not options.drop_last_partial_validation_sequence)
     before, per_epoch = ((n * part.tokens - options.extra) // options.sequence_length for n in (epochs - 1, 1))
     separate = epochs > 1 and (samples or 0) - before < int(SEPARATE_BELOW * per_epoch)
 

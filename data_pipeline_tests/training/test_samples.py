@@ -2,6 +2,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
@@ -90,7 +91,8 @@ def test_the_defaults_are_megatrons(tmp_path):
     assert "attention_mask" in expected[0] and items(build([prefix], **options)[0]) == expected
 
 
-def test_the_compiled_loops_equal_megatrons_and_numpys(tmp_path):
+def test_the_compiled_loops_equal_megatrons_and_numpys(tmp_path, monkeypatch):
+    monkeypatch.setattr(loops, "SHUFFLE_ABOVE", 0)
     blend = [word for n in range(7) for word in (n + 0.1, write_lengths(tmp_path / str(n), [90, 70, 99]))]
     options = {"sequence_length": 4, "split": "100", "samples": (100_000, 0, 0)}
     ours, theirs = build(blend, **options)[0], megatron_datasets(blend, **options)[0]
@@ -140,12 +142,39 @@ def test_the_cache_is_used_and_never_stale(tmp_path):
         blend = [1, write_lengths(tmp_path / "a", lengths), 2, write_lengths(tmp_path / "b", [7, 7])]
         expected = items(build(blend, **options)[0])
         assert items(build(blend, cache=cache, **options)[0]) == expected
-    files = {file: file.stat().st_ino for file in cache.glob("*.npy")}
+    files = {file: file.stat().st_ino for file in cache.glob("*.arrays")}
     assert items(build(blend, cache=cache, **options)[0]) == expected
-    assert {file: file.stat().st_ino for file in cache.glob("*.npy")} == files
+    assert {file: file.stat().st_ino for file in cache.glob("*.arrays")} == files
+    assert files
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: content[:-4],
+        lambda content: b"",
+        lambda content: bytes(len(content)),
+        lambda content: content[:4096] + bytes(4096) + content[8192:],
+    ],
+    ids=["cut", "empty", "zeroed", "one page lost"],
+)
+def test_a_damaged_cache_is_made_again(tmp_path, damage):
+    def tokens():
+        return build(blend, samples=(5000, 0, 0), cache=tmp_path / "cache")[0].windows(range(5000)).tokens
+
+    blend = [1, write_lengths(tmp_path / "a", [9, 3, 20, 8]), 2, write_lengths(tmp_path / "b", [7, 7])]
+    expected = tokens()
+    files = list((tmp_path / "cache").glob("*.arrays"))
+    assert len(files) == 3
     for file in files:
-        file.write_bytes(file.read_bytes()[:-4])
-    assert items(build(blend, cache=cache, **options)[0]) == expected
+        file.write_bytes(damage(file.read_bytes()))
+    assert np.array_equal(tokens(), expected)
+
+
+def test_a_cache_keeps_no_file_open(tmp_path):
+    blend = [word for n in range(20) for word in (1, write_lengths(tmp_path / str(n), [9 + n] * 4))]
+    before, train = psutil.Process().num_fds(), build(blend, samples=(100, 0, 0), cache=tmp_path / "cache")[0]
+    assert psutil.Process().num_fds() - before <= 2 * len(train.members)  # Each dataset's .bin and .idx.
 
 
 def test_a_member_never_runs_out(tmp_path):

@@ -22,25 +22,33 @@ SHARED_ASSETS = [dg.AssetKey("retro_index"), dg.AssetKey("retro_neighbors")]
 def retro_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefinition]:
     @dg.asset(deps=["indexed_dataset"], partitions_def=sources, pool="gpu", group_name="retro", output_required=False)
     def retro_chunks(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:
-        """A vector for each chunk of each published document."""
+        """The source's kept documents, cut into chunks of `retro.chunk_length` tokens, with an embedding of each."""
         with pipeline.source(context) as build:
             chunks = embed_chunks(build)
         if not chunks:
             context.log.info("Nothing is embedded: the dataset is not up to date")
         else:
-            facts = {"dagster/row_count": chunks.chunks, "documents": chunks.documents, "width": chunks.width}
+            facts: dict[str, object] = {"dagster/row_count": chunks.chunks, "documents": chunks.documents}
+            facts |= {"embedding dimensions": chunks.width} if chunks.blocks else {"embeddings": "none: it is held out"}
             yield materialized(chunks.fingerprint, facts | work_done(build, "embedding"))
 
     @dg.asset(deps=[retro_chunks, BLEND_ASSET], group_name="retro", output_required=False)
     def retro_index(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:
-        """A FAISS index of the chunks in the training split of all sources."""
+        """A FAISS search index of every source's training chunks. Skipped while any source is out of date."""
         with pipeline.settings(context) as settings:
             index = build_index(settings)
         if isinstance(index, Waiting):
             context.log.info(f"No index is built: {index}")
         else:
-            facts = {"dagster/row_count": index.chunks, "factory": index.factory, "nprobe": index.nprobe}
-            yield materialized(index.fingerprint, facts | {"file": path_of(open_output(settings.output) / index.path)})
+            facts = {
+                "dagster/row_count": index.chunks,
+                "index type": index.factory,
+                "lists searched (nprobe)": index.nprobe or "it has no lists",
+                "recall at 10": round(index.recall, 4),
+                "file": path_of(open_output(settings.output) / index.path),
+                "file bytes": index.file.size,
+            }
+            yield materialized(index.fingerprint, facts)
 
     @dg.asset_check(asset=retro_index)
     def recall(context: dg.AssetCheckExecutionContext, pipeline: PipelineResource) -> dg.AssetCheckResult:
@@ -57,13 +65,15 @@ def retro_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefini
     def retro_neighbors(
         context: dg.AssetExecutionContext, pipeline: PipelineResource
     ) -> Iterator[dg.MaterializeResult]:
-        """For each chunk of each GPT sample, the nearest chunks outside the documents that the sample touches."""
+        """What `RetroDataset` reads: for each chunk of each sample, the most similar chunks of other documents."""
         with pipeline.settings(context) as settings:
             found = find_neighbors(settings)
         if isinstance(found, Waiting):
             context.log.info(f"No neighbours are sought: {found}")
         else:
             facts = {f"{split} samples": queried.items for split, queried in found.splits.items()}
-            yield materialized(found.fingerprint, facts | {"missing neighbours": found.missing})
+            facts |= {"neighbours for each chunk": found.neighbors, "neighbours not found": found.missing}
+            folder = open_output(settings.output) / found.folder
+            yield materialized(found.fingerprint, facts | {"folder": path_of(folder)})
 
     return [retro_chunks, retro_index, recall, retro_neighbors]

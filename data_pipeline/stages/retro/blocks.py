@@ -82,7 +82,7 @@ def fill_part(part: Part) -> None:
             yield ids, vectors
 
     with part.place.writing(durable=True) as staged, tempfile.TemporaryDirectory(dir=staged.parent) as scratch:
-        fill(on_disk(part.trained, Path(scratch)), seen(), staged)
+        fill(local_file(part.trained, Path(scratch)), seen(), staged)
     save_exact(part.exact, exact.result())
 
 
@@ -108,7 +108,8 @@ def joined_exact(queries: Place, results: list[Place]) -> Truth:
     return exact.result()
 
 
-def on_disk(place: Place, scratch: Path) -> Path:
+def local_file(place: Place, scratch: Path) -> Path:
+    """The file itself, or from object storage a copy in `scratch`."""
     if place.is_local:
         return Path(place.path)
     place.fs.get_file(place.path, str(scratch / place.name))

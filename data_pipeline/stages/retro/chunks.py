@@ -56,6 +56,7 @@ class _Worker:
 class _Task:
     positions: np.ndarray
     hashes: pa.Array
+    chunks: int
     block: Place
 
 
@@ -75,7 +76,8 @@ def embed_chunks(build: Build) -> Chunks | None:
     columns, blocks, width = {"key": Ragged.from_arrow(hashes, np.uint64).values[::2].copy()}, [], 0
     if split == "train":
         missing = np.flatnonzero(_find(folder, hashes)[1]["block"].is_null())
-        _embed(build, embedding, dataset, folder, _blocks(missing, hashes, counts), hashes, counts)
+        if len(missing):
+            _embed(build, embedding, dataset, _tasks(missing, hashes, counts, folder))
         names, found = _find(folder, hashes)
         used = found["block"].combine_chunks().dictionary_encode()
         columns |= {"block": used.indices, "row": found["row"]}
@@ -105,33 +107,23 @@ def _find(folder: Place, hashes: pa.Array) -> tuple[list[str], pa.Table]:
     return names, stored.drop_columns("hash").take(pc.index_in(hashes, value_set=stored["hash"].combine_chunks()))
 
 
-def _blocks(missing: np.ndarray, hashes: pa.Array, counts: np.ndarray) -> list[np.ndarray]:
+def _tasks(missing: np.ndarray, hashes: pa.Array, counts: np.ndarray, folder: Place) -> list[_Task]:
     """Greedy runs of distinct documents, so that a resumed run forms the same ones from the rest."""
     own = hashes.take(missing)
-    missing = missing[pc.index_in(own, value_set=own).to_numpy() == np.arange(len(missing))]
-    return [missing[run] for run in greedy_runs(offsets_of(counts[missing]), BLOCK_CHUNKS)]
+    distinct, tasks = missing[pc.index_in(own, value_set=own).to_numpy() == np.arange(len(missing))], []
+    for run in greedy_runs(offsets_of(counts[distinct]), BLOCK_CHUNKS):
+        positions, own = distinct[run], hashes.take(distinct[run])
+        block = folder / f"{fingerprint(own.to_pylist())}.parquet"
+        tasks.append(_Task(positions, own, int(counts[positions].sum()), block))
+    return tasks
 
 
-def _embed(
-    build: Build,
-    embedding: Embedding,
-    dataset: Dataset,
-    folder: Place,
-    blocks: list[np.ndarray],
-    hashes: pa.Array,
-    counts: np.ndarray,
-) -> None:
-    if not blocks:
-        return
-    tasks = []
-    for positions in blocks:
-        own = hashes.take(positions)
-        tasks.append(_Task(positions, own, folder / f"{fingerprint(own.to_pylist())}.parquet"))
+def _embed(build: Build, embedding: Embedding, dataset: Dataset, tasks: list[_Task]) -> None:
     execution = build.settings.execution
     load = partial(_open_worker, embedding, execution, build.root, dataset)
     with (
         holding(load, build.workers, device=execution.device) as held,
-        build.track("embedding", sum(int(counts[positions].sum()) for positions in blocks), "chunks") as meter,
+        build.track("embedding", sum(task.chunks for task in tasks), "chunks") as meter,
     ):
         for count in held.map(_embed_block, tasks):
             meter.advance(count)

@@ -126,7 +126,7 @@ def _sample(stored: list[Block], share: float, workers: Workers) -> tuple[np.nda
 
 def _merge(place: Place, trained: Place, parts: list[Part]) -> StoredFile:
     with place.writing(durable=True) as staged, tempfile.TemporaryDirectory(dir=staged.parent) as scratch:
-        first, *files = (blocks.on_disk(own, Path(scratch)) for own in (trained, *(part.place for part in parts)))
+        first, *files = (blocks.local_file(own, Path(scratch)) for own in (trained, *(part.place for part in parts)))
         with staged.open("wb") as stream:
             faiss_index.merge(first, files, stream)
     file = stored_file(place)

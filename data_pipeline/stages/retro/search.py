@@ -2,18 +2,24 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from data_pipeline.config.pipeline import Pipeline
-from data_pipeline.errors import DamagedFile, UserError
-from data_pipeline.formats.published import Dataset
+from data_pipeline.errors import UserError
 from data_pipeline.retro.chunks import MISSING, Database, Reader
 from data_pipeline.retro.published import INDEX_MANIFEST, ChunkIndex
 from data_pipeline.stages.build import look_at
 from data_pipeline.stages.retro.names import Embedding
 from data_pipeline.stages.retro.opening import open_embedder, open_stored_index, require_faiss
-from data_pipeline.stages.trace import trace_document
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.output import open_output
+from data_pipeline.store.place import Place
+from data_pipeline.store.tables import read_groups
+from data_pipeline.training.output import dataset_at
 
 log = logging.getLogger(__name__)
 
@@ -43,15 +49,10 @@ def search(settings: Pipeline, text: str, count: int) -> list[Hit]:
     index, embedding = load_manifest(root / INDEX_MANIFEST, ChunkIndex), Embedding.of(settings.retro, root)
     if not index or index.embedding != embedding.name:
         raise UserError(f"{root} has no index for these retro settings. `data-pipeline run` builds it.")
-    builds = [look_at(settings, shelf.source) for shelf in index.shelves]
-    datasets = []
-    for build, shelf in zip(builds, index.shelves, strict=True):
-        manifest = root / shelf.prefix.rpartition("/")[0] / "dataset.json"
-        if not (dataset := load_manifest(manifest, Dataset)):
-            raise DamagedFile(f"{manifest}, which the index was built on, is gone. `data-pipeline run` builds another.")
-        if (current := build.published()) and current.prefix != shelf.prefix:
+    datasets = [dataset_at(root, shelf.prefix) for shelf in index.shelves]
+    for shelf in index.shelves:
+        if (current := look_at(settings, shelf.source).published()) and current.prefix != shelf.prefix:
             log.warning("%s: the index holds an older version of this source", shelf.source)
-        datasets.append(dataset)
 
     with open_embedder(embedding, settings.execution) as embedder:
         query = embedder.embed([text.encode(errors="replace").decode()])
@@ -59,11 +60,27 @@ def search(settings: Pipeline, text: str, count: int) -> list[Hit]:
         raise UserError("The encoder finds no token in this text. Give some words to search for.")
     searched = open_stored_index(root, index.path, index.file, index.nprobe and index.nprobe * WIDER)
     (distances,), (ids,) = searched.search(query, min(count, index.chunks))
-    database, reader, hits = Database(root, index.shelves), Reader(root / datasets[0].tokenizer), []
-    ids = ids[ids != MISSING]
+    database, reader, ids = Database(root, index.shelves), Reader(root / datasets[0].tokenizer), ids[ids != MISSING]
     tokens, real = database.tokens(ids, index.chunk_length, 0)
-    for rank, (at, document, offset) in enumerate(zip(*(part.tolist() for part in database.locate(ids)), strict=True)):
-        record = trace_document(builds[at], datasets[at], document).record
-        where = builds[at].name, record["file"], record["row"], record["line"], document, offset
-        hits.append(Hit(round(1 - float(distances[rank]) / 2, 4), *where, reader.text(tokens[rank, real[rank]])))
-    return hits
+    shelves, documents, offsets = database.locate(ids)
+    records = {at: _records(root / datasets[at].documents, documents[shelves == at]) for at in set(shelves.tolist())}
+    return [
+        Hit(
+            cosine=round(1 - float(distances[rank]) / 2, 4),
+            source=index.shelves[at].source,
+            **records[at][document],
+            document=document,
+            offset=int(offsets[rank]),
+            text=reader.text(tokens[rank, real[rank]]),
+        )
+        for rank, (at, document) in enumerate(zip(shelves.tolist(), documents.tolist(), strict=True))
+    ]
+
+
+def _records(table: Place, positions: np.ndarray) -> dict[int, dict[str, Any]]:
+    """The file, row and line of these documents, in one pass over the per-document table."""
+    found = {}
+    for group in read_groups(table, ["position", "file", "row", "line"]):
+        for record in group.filter(pc.is_in(group["position"], pa.array(positions))).to_pylist():
+            found[record.pop("position")] = record
+    return found

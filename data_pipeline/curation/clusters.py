@@ -1,7 +1,7 @@
 """Clusters of similar signatures, for more of them than fit in memory.
 
-Signatures are cut into bands. Those that agree in a whole band are candidates, and candidates that agree in enough
-places are linked. A cluster is all that is linked, directly or not. Signatures and links are mapped scratch files.
+MinHash values are cut into bands. Signatures that agree in a whole band are candidates, and are linked if their
+sketches are similar. A cluster is all that is linked, directly or not. Signatures and links are mapped scratch files.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ import pyarrow as pa
 from numba import njit
 
 from data_pipeline.curation.characters import mixed
-from data_pipeline.curation.minhash import HASHES
+from data_pipeline.curation.minhash import HASHES, WIDTH, similarity, sketches_of
 from data_pipeline.store.spill import buckets_for, regrouped, spread
 
 RECALL = 0.9
@@ -32,13 +32,13 @@ def first_of_clusters(signatures: Iterable[np.ndarray], threshold: float, scratc
         for piece in signatures:
             piece.tofile(stored)
             np.arange(count, count := count + len(piece)).tofile(parents)
-    rows = np.asarray(np.memmap(scratch / "signatures", np.uint16, "r", shape=(count, HASHES)))
+    rows = np.asarray(np.memmap(scratch / "signatures", np.uint16, "r", shape=(count, WIDTH)))
     parent = np.asarray(np.memmap(scratch / "parents", np.int64, "r+"))
     width = band_width(threshold)
     buckets = buckets_for(count * (HASHES // width) * 48)  # A key, a row and a bucket, twice while they are sorted.
     for _, table in regrouped(_band_keys(rows, width, buckets), buckets, scratch):
         table = table.sort_by("key")  # Stable, so rows still ascend within a key.
-        _link(table["key"].to_numpy(), table["row"].to_numpy(), rows, threshold * HASHES, parent)
+        _link(table["key"].to_numpy(), table["row"].to_numpy(), sketches_of(rows), threshold, parent)
     _flatten(parent)
     return parent
 
@@ -67,23 +67,15 @@ def _keys(signatures: np.ndarray, width: int) -> np.ndarray:
 
 
 @njit(cache=True)
-def _link(keys: np.ndarray, rows: np.ndarray, signatures: np.ndarray, agreeing: float, parent: np.ndarray) -> None:
+def _link(keys: np.ndarray, rows: np.ndarray, sketches: np.ndarray, threshold: float, parent: np.ndarray) -> None:
     start = 0
     for at in range(len(keys)):
         if keys[at] != keys[start]:
             start = at
         for other in range(max(start, at - NEIGHBOURS), at):
             a, b = _root(parent, rows[other]), _root(parent, rows[at])
-            if a != b and _agreement(signatures[rows[other]], signatures[rows[at]]) >= agreeing:
+            if a != b and similarity(sketches[rows[other]], sketches[rows[at]]) >= threshold:
                 parent[max(a, b)] = min(a, b)
-
-
-@njit(cache=True)
-def _agreement(a: np.ndarray, b: np.ndarray) -> int:
-    count = 0
-    for place in range(HASHES):
-        count += a[place] == b[place]
-    return count
 
 
 @njit(cache=True)

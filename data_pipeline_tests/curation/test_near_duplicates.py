@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_pipeline.curation import clusters
-from data_pipeline.curation.minhash import HASHES, signatures
+from data_pipeline.curation.minhash import HASHES, WIDTH, signatures, similarity, sketches_of
 from data_pipeline.curation.shingles import shingles
 from data_pipeline.store import spill
 from data_pipeline_tests.curation.texts import IDEOGRAPHS, WORDS, drawn, jaccard, page
@@ -17,11 +17,14 @@ def firsts(texts, scratch, threshold=0.8):
 
 
 @pytest.mark.parametrize(("units", "space"), [(WORDS, " "), (IDEOGRAPHS, "")], ids=["words", "ideographs"])
-@pytest.mark.parametrize(("changed", "similarity", "least", "most"), [(10, 0.9, 980, 1000), (64, 0.495, 0, 1)])
-def test_planted_pairs(tmp_path, units, space, changed, similarity, least, most):
+@pytest.mark.parametrize(
+    ("changed", "alike", "least", "most"),
+    [(10, 0.9, 995, 1000), (15, 0.854, 980, 1000), (27, 0.751, 0, 1), (64, 0.495, 0, 0)],
+)
+def test_planted_pairs(tmp_path, units, space, changed, alike, least, most):
     originals = [drawn(seed, 194, units) for seed in range(1000)]
     pairs = [(a, a[:-changed] + drawn(-1 - seed, changed, units)) for seed, a in enumerate(originals)]
-    assert np.median([jaccard(*pair) for pair in pairs[:50]]) == pytest.approx(similarity, abs=0.002)
+    assert np.median([jaccard(*pair) for pair in pairs[:50]]) == pytest.approx(alike, abs=0.002)
     found = firsts([space.join(words) for pair in pairs for words in pair], tmp_path)
     assert found[::2] == list(range(0, 2000, 2))
     assert least <= sum(first % 2 == 0 for first in found[1::2]) <= most
@@ -31,9 +34,17 @@ def test_signatures_estimate_the_similarity_without_bias_or_extra_spread():
     pairs = [(a := drawn(seed), a[:150] + drawn(-1 - seed, 50)) for seed in range(500)]
     left, right = (signatures([" ".join(words) for words in side]) for side in zip(*pairs, strict=True))
     truth = jaccard(*pairs[0])
-    estimates = (left == right).mean(axis=1)
+    estimates = (left == right)[:, :HASHES].mean(axis=1)
     assert estimates.mean() == pytest.approx(truth, abs=0.006)
     assert estimates.std() < 1.1 * np.sqrt(truth * (1 - truth) / HASHES)
+
+
+@pytest.mark.parametrize(("words", "spread"), [(40, 0.013), (200, 0.013), (5000, 0.018)])
+def test_sketches_estimate_it_more_closely(words, spread):
+    pairs = [(a := drawn(seed, words), a[: -words // 10] + drawn(-1 - seed, words // 10)) for seed in range(200)]
+    left, right = (sketches_of(signatures([" ".join(each) for each in side])) for side in zip(*pairs, strict=True))
+    errors = np.array(list(map(similarity, left, right))) - jaccard(*pairs[0])
+    assert abs(errors.mean()) < 0.003 and errors.std() < spread
 
 
 @pytest.mark.parametrize("threshold", [0.3, 0.7, 0.9, 1.0])
@@ -41,13 +52,16 @@ def test_clusters_through_disk_are_those_of_comparing_all_pairs(tmp_path, monkey
     monkeypatch.setattr(spill, "BUCKET_BYTES", 20_000)
     monkeypatch.setattr(clusters, "ROWS_AT_ONCE", 50)
     chance = np.random.default_rng(0)
-    rows = chance.integers(1, 1 << 16, (40, HASHES), np.uint16)[chance.integers(0, 40, 200)]
+    rows = chance.integers(1, 1 << 16, (40, WIDTH), np.uint16)[chance.integers(0, 40, 200)]
     for row in rows:
-        row[: chance.choice([0, 3, 30, 70])] = chance.integers(1, 1 << 16)
+        changed = chance.choice([0, 3, 30, 70])
+        row.reshape(2, HASHES)[:, :changed] = chance.integers(1, 1 << 16, (2, changed))
     rows[::17] = 0
-    expected = list(range(len(rows)))
+    expected, marks = list(range(len(rows))), rows[:, HASHES:, None] >> np.arange(0, 16, 2) & 3
     for a, b in itertools.combinations(np.flatnonzero(rows.any(axis=1)), 2):
-        if (rows[a] == rows[b]).mean() >= threshold:
+        both = (marks[a] > 0) & (marks[b] > 0)
+        alike, unlike = (both & (marks[a] == marks[b])).sum(), (both & (marks[a] != marks[b])).sum()
+        if (alike - unlike / 2) / np.count_nonzero(marks[a] | marks[b]) >= threshold:
             low, high = sorted((expected[a], expected[b]))
             expected = [low if first == high else first for first in expected]
     assert clusters.first_of_clusters(np.array_split(rows, 7), threshold, tmp_path).tolist() == expected
@@ -64,6 +78,14 @@ def test_pairs_are_found_among_a_crowd_that_shares_a_template(tmp_path):
     found = firsts([" ".join(words) for words in pages + copies], tmp_path)
     assert sum(first == row for row, first in enumerate(found[:3000])) >= 2997
     assert sum(first == row for row, first in enumerate(found[3000:])) >= 294
+
+
+@pytest.mark.parametrize(("shared", "own", "alike"), [(170, 30, 0.735), (1690, 310, 0.73)])
+def test_a_template_alone_links_no_pages_that_are_below_the_threshold(tmp_path, shared, own, alike):
+    template = drawn(0, shared)
+    pages = [template + drawn(seed, own) for seed in range(1, 2001)]
+    assert jaccard(*pages[:2]) == pytest.approx(alike, abs=0.002)
+    assert len(set(firsts([" ".join(words) for words in pages], tmp_path))) >= 1990
 
 
 def test_short_texts_match_only_their_like_and_wordless_ones_nothing(tmp_path):

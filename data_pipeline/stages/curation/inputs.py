@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Raise it when the same inputs would give other signals or verdicts.
 VERSION = 1
+# The same for near duplicates alone, so that sources without that step stay up to date.
+NEAR_DUPLICATES_VERSION = 2
 
 
 class Curated(Struct, frozen=True):
@@ -75,6 +77,8 @@ def _steps(build: "Build") -> dict[str, Any]:
     steps = {name: step.model_dump(mode="json") for name, step in build.curation if step}
     if "decontaminate" in steps:
         steps["decontaminate"]["paths"] = evaluation_state(build)
+    if "near_duplicates" in steps:
+        steps["near_duplicates"]["version"] = NEAR_DUPLICATES_VERSION
     return steps
 
 

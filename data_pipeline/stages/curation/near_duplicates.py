@@ -14,9 +14,9 @@ from data_pipeline.errors import DamagedFile
 from data_pipeline.formats.ragged import offsets_of
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.curation.priority import Priority, repair
-from data_pipeline.stages.curation.signals import signal_groups
 from data_pipeline.stages.results import Files
 from data_pipeline.store.place import Place
+from data_pipeline.store.tables import in_pieces, read_table
 
 
 class Clusters:
@@ -56,8 +56,10 @@ class Clusters:
 
 def signatures_of(files: Files, folder: Place, kept: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     """Zeros for the records that are not `kept`, so that no document gives way to one that is dropped."""
-    for group, is_kept in zip(signal_groups(files, folder), kept, strict=True):
-        yield from_column(group["signature"]) * is_kept[:, None]
+    shards = [placed.shard for placed in files.shards()]  # A row group of signatures would be several times as large.
+    masks = in_pieces((pa.table({"kept": group}) for group in kept), (shard.rows for shard in shards))
+    for shard, mask in zip(shards, masks, strict=True):
+        yield from_column(read_table(folder / f"{shard.id}.parquet")["signature"]) * mask["kept"].to_numpy()[:, None]
 
 
 def _kept_signatures(priority: Priority) -> Iterator[np.ndarray]:

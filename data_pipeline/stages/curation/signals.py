@@ -8,7 +8,7 @@ import pyarrow as pa
 from data_pipeline.curation.rules import languages_of, presets_of
 from data_pipeline.execution.shards import map_shards
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.curation.inputs import VERSION, evaluation_state
+from data_pipeline.stages.curation.inputs import NEAR_DUPLICATES_VERSION, VERSION, evaluation_state
 from data_pipeline.stages.results import Files
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.output import all_but
@@ -38,7 +38,7 @@ def signal_folders(build: Build) -> dict[str, Place]:
         kinds["contamination"] = curation.decontaminate.words, evaluation_state(build), personal
     yielded_to = (build.settings.curation_for(name).priority_over(name) for name in build.settings.sources)
     if curation.near_duplicates or any(build.name in names for names in yielded_to):
-        kinds["minhash"] = None
+        kinds["minhash"] = NEAR_DUPLICATES_VERSION
     return {kind: build.work / "signals" / fingerprint(VERSION, kind, given) for kind, given in kinds.items()}
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Literal, get_args
 
 from pydantic import PositiveFloat
@@ -22,8 +23,14 @@ class Blending(Section):
 
 
 def shares_in(split: object) -> list[str]:
-    """The numbers of a split such as `98,1,1`, or of a list of them. Raises ValueError."""
-    shares = list(map(str, split)) if isinstance(split, list | tuple) else re.findall(r"[^,/\s]+", str(split))
+    """The numbers of a split such as `98,1,1`, or of a list of them. Raises ValueError.
+
+    None is spelled with an exponent, which Megatron would take for a further share.
+    """
+    if isinstance(split, list | tuple):
+        shares = [re.sub(r"^\d+\.?\d*e-\d\d?$", lambda small: f"{Decimal(small[0]):f}", str(share)) for share in split]
+    else:
+        shares = re.split(r"\s*[,/\s]\s*", str(split).strip().rstrip(",/"))
     numbers = all(re.fullmatch(r"\d+\.?\d*|\.\d+", share) for share in shares)
     if not (numbers and len(shares) <= 3 and any(map(float, shares))):
         raise ValueError(f"expected up to three shares, such as 98,1,1, not '{split}'")

@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from data_pipeline.config.blend import shares_in
 from data_pipeline.config.reading import Reading
 from data_pipeline.config.sampling import Share
 from data_pipeline.config.section import Count, Location, Section
@@ -90,12 +91,12 @@ class MediaSource(Section):
         if given == "folders":
             return given
         try:
-            shares = [float(share) for share in (given.split(",") if isinstance(given, str) else given)]
-        except (TypeError, ValueError):
-            shares = []
-        if not (0 < len(shares) <= 3 and shares[0] > 0 and min(shares) >= 0):
-            raise ValueError("expected shares of train, val and test, such as 98,1,1, or `folders`")
-        return (*shares, 0.0, 0.0)[:3]
+            shares = shares_in(given)
+        except ValueError as error:
+            raise ValueError(f"{error}; or `folders`") from None
+        if not float(shares[0]):
+            raise ValueError("the first share is that of training, and cannot be 0")
+        return (*map(float, shares), 0.0, 0.0)[:3]
 
     @model_validator(mode="after")
     def _can_be_read(self) -> Self:
@@ -105,9 +106,9 @@ class MediaSource(Section):
             raise ValueError(cause_of(error.errors()[0])) from None
         return self
 
-    def reading(self, text_field: str = "text") -> Reading:
-        """For the readers of text, which parse the annotation files."""
-        return Reading(**self.model_dump(include=_OF_READING), text_field=text_field)
+    def reading(self) -> Reading:
+        """For the readers of text, which parse the annotation files. A table's file names stand in for its text."""
+        return Reading(**self.model_dump(include=_OF_READING), text_field=self.media_field or "file_name")
 
     def options(self) -> dict[str, Any]:
         """The settings that decide what becomes of a record."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -26,17 +25,16 @@ class Passages:
         return pa.array([self._first(shingles(text, words)) for text in texts], pa.int64())
 
     def _first(self, hashes: np.ndarray) -> int | None:
-        hashes = hashes[self._has_prefix[hashes >> self._shift]]
+        if not (len(hashes) and len(hashes := hashes[self._has_prefix[hashes >> self._shift]])):
+            return None
         places = np.searchsorted(self._hashes[:-1], hashes)
         records = self._records[places[self._hashes[places] == hashes]]
         return int(records.min()) if len(records) else None
 
 
-def wordings(record: dict[str, Any], text_field: str, fields: Sequence[str]) -> list[str]:
-    """The strings in each of the fields of a record as read. Without `fields`, those in all of it."""
-    others = msgspec.json.decode(record["meta"] or "{}")
-    chosen = [record["text"] if name == text_field else _field(others, name) for name in fields]
-    return [" ".join(_strings(value)) for value in chosen or [[record["text"], others]]]
+def wordings(record: dict[str, Any], fields: Sequence[str]) -> list[str]:
+    """The strings in each of a record's `fields`. Without any, those in all of it."""
+    return [" ".join(_strings(value)) for value in [_field(record, name) for name in fields] or [record]]
 
 
 def _field(value: Any, path: str) -> Any:

@@ -8,41 +8,28 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-import msgspec
-from msgspec.structs import replace
-
 from data_pipeline.config.multimodal import MediaSource
+from data_pipeline.curation.whole_records import read_whole
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.fields import excerpt, take_media_names
 from data_pipeline.multimodal.listing import MEDIA_ENDINGS, MediaListing, ending_of
 from data_pipeline.multimodal.samples import Dropped, MediaFile, Record
-from data_pipeline.readers import reader, remote
+from data_pipeline.readers import remote
 from data_pipeline.readers.listing import RawFile
-from data_pipeline.readers.records import Batch
-
-NO_FIELD = "\0"
-"""As the text field, it leaves every field of a JSON record in `meta`."""
 
 
 def read_annotations(source: MediaSource, file: RawFile, finder: "MediaFinder") -> Iterator[Record]:
-    # A table's header is found by a column that it must have.
-    column = NO_FIELD if file.format in ("json", "jsonl") else source.media_field or "file_name"
-    row = lines = 0
     try:
-        for batch in reader.read(source.reading(column), reader.Part(file)):
-            for record in records_of(batch, column, row, lines):
-                yield record if record.fault else _with_media(source, file, record, finder)
-            row, lines = row + len(batch.table), lines + batch.lines
+        for row, line, name, fields, problem in read_whole(source.reading(), file):
+            try:
+                if problem:
+                    raise Dropped("unreadable", problem)
+                media = [finder.find(file.name, given) for given in take_media_names(fields, source.media_field)]
+                yield Record(row, line, name, fields, media)
+            except Dropped as dropped:
+                yield Record(row, line, name, fault=(dropped.reason, dropped.problem))
     except UserError as error:
         raise UserError(str(error).replace("`text_field`", "`media_field`")) from error
-
-
-def records_of(batch: Batch, column: str, first_row: int, lines_before: int = 0) -> Iterator[Record]:
-    for row, read in enumerate(batch.table.to_pylist(), first_row):
-        fields = {} if read["text"] is None else {column: read["text"]}
-        fields |= msgspec.json.decode(read["meta"] or "{}")
-        fault = ("unreadable", read["problem"]) if read["problem"] else None
-        yield Record(row, read["line"] and read["line"] + lines_before, read["id"], fields, fault=fault)
 
 
 class MediaFinder:
@@ -80,12 +67,3 @@ class MediaFinder:
     def _by_spelling(self) -> dict[str, str]:
         """macOS stores an accent apart from its letter."""
         return {unicodedata.normalize("NFC", name): name for name in self._listing.media if not name.isascii()}
-
-
-def _with_media(source: MediaSource, file: RawFile, record: Record, finder: MediaFinder) -> Record:
-    fields = dict(record.fields)
-    try:
-        media = [finder.find(file.name, name) for name in take_media_names(fields, source.media_field)]
-    except Dropped as dropped:
-        return replace(record, fields={}, fault=(dropped.reason, dropped.problem))
-    return replace(record, fields=fields, media=media)

@@ -13,12 +13,12 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from data_pipeline.config.multimodal import MediaSource
+from data_pipeline.curation.whole_records import parse_whole
 from data_pipeline.errors import UserError
-from data_pipeline.multimodal.annotations import NO_FIELD, records_of
 from data_pipeline.multimodal.fields import excerpt, take_media_names
 from data_pipeline.multimodal.listing import MEDIA_ENDINGS, ending_of
 from data_pipeline.multimodal.samples import Dropped, MediaFile, Record
-from data_pipeline.readers import json_records, names, remote, streams
+from data_pipeline.readers import names, remote, streams
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.readers.records import MAX_DOCUMENT_BYTES
 
@@ -81,12 +81,10 @@ def _grouped(tar: tarfile.TarFile, stream: BinaryIO) -> list[tuple[str, Members]
 
 def _record(source: MediaSource, tar: tarfile.TarFile, record: Record, members: Members) -> tuple[Record, list[bytes]]:
     fields = {}
-    if "json" in members:
-        batch = json_records.parse([_text(source, tar, members["json"])], source.reading(NO_FIELD), are_lines=False)
-        for parsed in records_of(batch, NO_FIELD, 0):
-            if parsed.fault:
-                raise Dropped(*parsed.fault)
-            fields, record = parsed.fields, replace(record, id=parsed.id or record.id)
+    if "json" in members and (parsed := parse_whole(source.reading(), _text(source, tar, members["json"]))):
+        if parsed.problem:
+            raise Dropped("unreadable", parsed.problem)
+        fields, record = parsed.fields, replace(record, id=parsed.id or record.id)
     if "txt" in members:
         caption = _text(source, tar, members["txt"]).decode()
         fields = {source.text_field: caption} | fields if source.text_field else fields | {"text": caption}

@@ -118,6 +118,8 @@ def test_a_source_that_is_misread_fails_with_the_fix(media, files, message):
     ("setting", "message"),
     [
         ({"split": "1,2,3,4"}, "98,1,1"),
+        ({"split": "98,,2"}, "98,1,1.*`folders`"),
+        ({"split": "0,1,1"}, "cannot be 0"),
         ({"encoding": "x"}, "unknown encoding"),
         ({"model": {"max_tile": 3}}, "max_tiles"),
     ],
@@ -126,6 +128,12 @@ def test_wrong_settings(media, setting, message):
     media.set(**setting)
     with pytest.raises(UserError, match=f"sources.media.*{message}"):
         media.settings()
+
+
+@pytest.mark.parametrize("split", ["1, 0.00001", "1,0.00001,0", "1/.00001", [1, 0.00001]])
+def test_a_split_is_spelled_as_for_text(media, split):
+    media.set(split=split)
+    assert media.look().source.split == (1, 0.00001, 0)
 
 
 def test_only_new_work_is_done_and_the_result_is_that_of_a_fresh_build(media, small_parts, checked):

@@ -13,9 +13,9 @@ from data_pipeline.config.curation import Decontaminate, EvaluationSet, Personal
 from data_pipeline.curation.contamination import Passages, wordings
 from data_pipeline.curation.personal_data import without_addresses
 from data_pipeline.curation.shingles import shingles
+from data_pipeline.curation.whole_records import read_whole
 from data_pipeline.errors import UserError
 from data_pipeline.readers.listing import RawFile, is_unchanged, list_source
-from data_pipeline.readers.reader import Part, read
 from data_pipeline.stages.curation.inputs import naming
 from data_pipeline.stages.text.ingest import place_of
 from data_pipeline.store.place import Place
@@ -80,20 +80,14 @@ def _read_file(evaluation: EvaluationSet, file: RawFile) -> Iterator[tuple[str, 
     """Each record's set, place and wordings. A file is a set of its own, since one folder often holds them all."""
     is_named = evaluation.dataset or (evaluation.path or "").endswith(file.name)
     name = evaluation.label if is_named else f"{evaluation.label}/{file.name}".lstrip("/")
-    if file.format in ("json", "jsonl"):  # With no field taken for the text, all keep their order and may be lists.
-        evaluation = evaluation.model_copy(update={"text_field": "\0"})
-    row = lines = worded = 0
-    for batch in read(evaluation, Part(file)):
-        for record in batch.table.to_pylist():
-            place = place_of(
-                f"{name}/{file.name}" if evaluation.dataset else name, row, record["line"] and lines + record["line"]
-            )
-            if record["problem"]:
-                raise UserError(f"{place}: {record['problem']}")
-            yield name, place, (texts := wordings(record, evaluation.text_field, evaluation.fields))
-            row, worded = row + 1, worded + any(texts)
-        lines += batch.lines
+    origin, has_text = f"{name}/{file.name}" if evaluation.dataset else name, set()
+    for record in read_whole(evaluation, file):
+        place = place_of(origin, record.row, record.line)
+        if record.problem:
+            raise UserError(f"{place}: {record.problem}")
+        yield name, place, (texts := wordings(record.fields, evaluation.fields))
+        has_text.add(any(texts))
     if not is_unchanged(evaluation, file):
         raise UserError(f"{file.name} changed while it was being read. Run again once it is complete.")
-    if evaluation.fields and row and not worded:
+    if evaluation.fields and has_text == {False}:
         raise UserError(f"{file.name} has no text in {', '.join(evaluation.fields)}. Check `fields`, or `exclude` it")

@@ -1,6 +1,7 @@
 """Joins encoded samples into the tensors of one batch."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -53,11 +54,12 @@ def collate(rows: Sequence[Sequence[Encoded]], spec: EncoderSpec, width: int, al
 def normalized(images: Sequence[np.ndarray], vision: Vision) -> torch.Tensor:
     """float32 (tiles, 3, side, side), from each image's uint8 (tiles, side, side, 3)."""
     side = vision.tiling.side
-    pixels = torch.empty(sum(map(len, images)), 3, side, side)
-    for own, tiles in zip(pixels.split([len(tiles) for tiles in images]), images, strict=True):
-        own.copy_(torch.from_numpy(tiles).permute(0, 3, 1, 2))
-    mean, std = (torch.tensor(values).view(3, 1, 1) for values in (vision.mean, vision.std))
-    return pixels.sub_(255 * mean).div_(255 * std)
+    mean, std = (255 * torch.tensor(values).view(3, 1, 1) for values in (vision.mean, vision.std))
+    # NumPy asks for huge pages, which are far quicker to fill for the first time.
+    pixels = torch.from_numpy(np.empty((sum(map(len, images)), 3, side, side), np.float32))
+    for own, tile in zip(pixels, chain.from_iterable(images), strict=True):  # One tile stays in the cache.
+        own.copy_(torch.from_numpy(tile).permute(2, 0, 1)).sub_(mean).div_(std)
+    return pixels
 
 
 def model_inputs(batch: dict[str, Any], model_type: str) -> dict[str, Any]:

@@ -6,15 +6,21 @@ and nothing that they spell can pass for a part of the template.
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from tokenizers import Tokenizer
+from tokenizers.models import Unigram
 
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.processors import EncoderSpec
 from data_pipeline.multimodal.samples import AUDIO, IMAGE, Turn
+from data_pipeline.multimodal.tiling import Grid
+from data_pipeline.tokenization.encoder import Encoder as TextEncoder
+from data_pipeline.tokenization.spec import TokenizerSpec
 
 _ROLES = {"system": "system", "human": "user", "gpt": "assistant"}
 _TEXT = "\ue000"
@@ -31,18 +37,15 @@ class Chat:
     def __init__(self, spec: EncoderSpec) -> None:
         self._spec, self._spellings = spec, dict(spec.vision.spellings)
         self.tokenizer = Tokenizer.from_str(spec.tokenizer)
-        definition = msgspec.json.decode(spec.tokenizer)
-        self._plain = Tokenizer.from_str(msgspec.json.encode(definition | {"added_tokens": []}).decode())
-        special = {token["content"]: token["id"] for token in definition["added_tokens"] if token["special"]}
+        self.vocab_size = max(self.tokenizer.get_vocab().values()) + 1
+        special = {
+            token.content: id for id, token in self.tokenizer.get_added_tokens_decoder().items() if token.special
+        }
         self._is_special = np.isin(np.arange(self.vocab_size), list(special.values()))
         self._special = re.compile("|".join(map(re.escape, sorted(special, key=len, reverse=True))))
         self._frames: dict[Shape, list[str]] = {}
 
-    @property
-    def vocab_size(self) -> int:
-        return max(self.tokenizer.get_vocab().values()) + 1
-
-    def tokenize(self, turns: Sequence[Turn], grids: Sequence[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray]:
+    def tokenize(self, turns: Sequence[Turn], grids: Sequence[Grid]) -> tuple[np.ndarray, np.ndarray]:
         """The ids, with one placeholder for each tile and each recording, and which of them are to be learned."""
         pieces = self._pieces(turns, grids)
         text = "".join(piece for piece, _ in pieces)
@@ -62,7 +65,43 @@ class Chat:
             return np.append(self._spec.bos, ids), np.append(False, learned)
         return ids, learned
 
-    def _pieces(self, turns: Sequence[Turn], grids: Sequence[tuple[int, int]]) -> list[tuple[str, int]]:
+    def count(self, conversations: Sequence[tuple[Sequence[Turn], Sequence[Grid]]]) -> list[int | None]:
+        """How many ids `tokenize` gives each, found several times as fast. None where only `tokenize` can tell."""
+        if self._bulk is None:
+            return [None] * len(conversations)
+        all_pieces = [self._pieces(*conversation) for conversation in conversations]
+        ids = self._bulk.encode(pa.array(["".join(piece for piece, _ in pieces) for pieces in all_pieces]))
+        counts = ids.lengths + (self._spec.bos is not None and ids.values[ids.offsets[:-1]] != self._spec.bos)
+        said = ("".join(piece for piece, kind in pieces if kind in (_ASKED, _ANSWERED)) for pieces in all_pieces)
+        return [
+            None if self._special.search(text) else count for text, count in zip(said, counts.tolist(), strict=True)
+        ]
+
+    @cached_property
+    def _plain(self) -> Tokenizer:
+        """Takes the spelling of a special token for text."""
+        return Tokenizer.from_buffer(
+            msgspec.json.encode(msgspec.json.decode(self._spec.tokenizer) | {"added_tokens": []})
+        )
+
+    @cached_property
+    def _bulk(self) -> TextEncoder | None:
+        """The encoder of text corpora, which gives no offsets. It breaks Unigram's ties otherwise than `tokenizer`."""
+        if isinstance(self.tokenizer.model, Unigram):
+            return None
+        spec = TokenizerSpec(
+            definition=self._spec.tokenizer,
+            folder=None,
+            encoding="",
+            parse_special_tokens=True,
+            vocab_size=self.vocab_size,
+            bos=None,
+            template_bos=None,
+            eod=None,
+        )
+        return TextEncoder(spec, allow_fast=False)
+
+    def _pieces(self, turns: Sequence[Turn], grids: Sequence[Grid]) -> list[tuple[str, int]]:
         texts, shape = [], []
         for turn in turns:
             split = [turn.value] if turn.speaker == "gpt" else _TAG.split(turn.value)

@@ -1,5 +1,6 @@
 """Turns a sample into what a model takes: ids, labels, tiles and Whisper's features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -64,13 +65,25 @@ class Encoder:
             return Layout(ids, labels, grids, Fit.TOO_LONG)
         return Layout(ids[:most], labels[:most], grids, Fit.CUT)
 
-    def measure(self, sample: Sample) -> Length:
-        layout = self.lay_out(sample)
-        return Length(len(layout.input_ids), sum(map(self.spec.vision.tiling.count, layout.grids)), layout.fit)
+    def measure(self, samples: Sequence[Sample]) -> list[Length]:
+        """What `lay_out` makes of each. One that fits as it is needs only its tokens counted."""
+        vision, lengths = self.spec.vision, []
+        grids = [[vision.tiling.grid_for(*size) for size in sample.image_sizes] for sample in samples]
+        counts = self._chat.count([(sample.conversations, own) for sample, own in zip(samples, grids, strict=True)])
+        for sample, own, count in zip(samples, grids, counts, strict=True):
+            tiles = sum(map(vision.tiling.count, own))
+            more = tiles * (vision.tokens_per_tile - 1) + sum(audio_tokens(each) - 1 for each in sample.audio_samples)
+            if count is not None and count + more <= self.spec.sequence_length:
+                lengths.append(Length(count + more, tiles, Fit.WHOLE))
+            else:
+                layout = self.lay_out(sample)
+                lengths.append(Length(len(layout.input_ids), sum(map(vision.tiling.count, layout.grids)), layout.fit))
+        return lengths
 
     def encode(self, sample: Sample, parts: dict[str, bytes]) -> Encoded:
         layout, tiles, features, lengths = self.lay_out(sample), [], [], []
         for part, grid in zip(sample.images, layout.grids, strict=True):
+            # Each kind's decoders load at first use, so that measuring needs neither them nor PyTorch.
             from data_pipeline.multimodal.tiles import cut_tiles
 
             tiles.append(cut_tiles(parts[part], grid, self.spec.vision.tiling))

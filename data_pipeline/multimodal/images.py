@@ -35,7 +35,7 @@ def check_image(content: bytes, max_pixels: int) -> Media:
             orientation = _orientation(image)
             size = _turned(image.size, orientation)
             image.draft(None, (1, 1))  # A JPEG is still read to its end.
-            _rgb(image)
+            _rgb(image.crop((0, 0, 1, 1)))  # Decodes all of it, and converts no more than shows that it can.
     except Image.DecompressionBombError:
         raise Dropped("oversized_media", f"has more than {max_pixels:,} pixels") from None
     except UnidentifiedImageError:
@@ -83,5 +83,7 @@ def _rgb(image: Image.Image) -> Image.Image:
         white = 65535 if image.mode.startswith("I;16") else max(float(values.max()), 1)
         image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        layer = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,7 +1,8 @@
 """How long a sample is for a model, known from its JSON alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import IntEnum
+from itertools import islice
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ WINDOW_SAMPLES = 30 * SAMPLE_RATE
 TOKENS_PER_TILE = 256
 _SAMPLES_PER_TOKEN = 320  # A frame every 160 samples, and a convolution of stride 2.
 _BYTES_PER_TOKEN, _TOKENS_PER_TURN = 4, 5
+_SAMPLES_AT_ONCE = 1000
 
 
 class Fit(IntEnum):
@@ -35,6 +37,9 @@ class Length(NamedTuple):
     fit: Fit
 
 
+Measure = Callable[[Sequence[Sample]], list[Length]]
+
+
 def audio_tokens(samples: int) -> int:
     """The positions of Whisper's encoder that hear sound. A window is a whole number of them."""
     return -(-samples // _SAMPLES_PER_TOKEN)
@@ -46,8 +51,12 @@ def tiling_of(model: MediaModel) -> Tiling:
     return Tiling(model.tile_size or usual.side, model.max_tiles or usual.most, model.thumbnail, model.grid)
 
 
-def estimate(model: MediaModel, sample: Sample) -> Length:
+def estimate(model: MediaModel, samples: Sequence[Sample]) -> list[Length]:
     """Without a tokenizer: media count exactly, and text by its bytes."""
+    return [_estimated(model, sample) for sample in samples]
+
+
+def _estimated(model: MediaModel, sample: Sample) -> Length:
     tiling, most = tiling_of(model), model.sequence_length
     turns = [len(turn.value.encode()) // _BYTES_PER_TOKEN + _TOKENS_PER_TURN for turn in sample.conversations]
     for attempt, grids in enumerate(tiling.ever_coarser(sample.image_sizes)):
@@ -58,6 +67,8 @@ def estimate(model: MediaModel, sample: Sample) -> Length:
     return Length(most, tiles, Fit.CUT) if media + turns[0] < most else Length(media + sum(turns), tiles, Fit.TOO_LONG)
 
 
-def measure_shard(shard: Place, measure: Callable[[Sample], Length]) -> pa.Table:
-    lengths = [measure(sample) for sample in scan_samples(shard)]
+def measure_shard(shard: Place, measure: Measure) -> pa.Table:
+    samples, lengths = scan_samples(shard), []
+    while some := list(islice(samples, _SAMPLES_AT_ONCE)):
+        lengths += measure(some)
     return pa.table([list(column) for column in zip(*lengths, strict=True)], schema=LENGTHS)

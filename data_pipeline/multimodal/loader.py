@@ -3,21 +3,21 @@
 import logging
 import os
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from data_pipeline.errors import UserError
-from data_pipeline.formats.ragged import Ragged, offsets_of
+from data_pipeline.formats.ragged import Ragged
 from data_pipeline.multimodal.batches import aligned, collate
 from data_pipeline.multimodal.dataset import MediaShards
 from data_pipeline.multimodal.encoder import IGNORED, Encoder
 from data_pipeline.multimodal.lengths import Fit
-from data_pipeline.multimodal.packing import shuffled_packs
+from data_pipeline.multimodal.packing import VERSION, shuffled_packs
 from data_pipeline.progress import counted
 from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.tokenization.arrays import joined
 from data_pipeline.training.loader import Loader, RankBatches, ranks
 
 log = logging.getLogger(__name__)
@@ -54,17 +54,20 @@ def media_loader(
         raise UserError(f"No sample of {folder} fits {room:,} tokens; raise `sequence_length`")
     if left_out := len(shards) - len(usable):
         log.warning("%s: leaving out %s that cannot be cut to %d tokens", folder, counted(left_out, "sample"), room)
-    lengths, members, sizes = aligned(table["tokens"].to_numpy()[usable], align), [], []
-    for epoch in range(epochs):
-        random = np.random.default_rng([seed, epoch])
-        packs = shuffled_packs(lengths, room, random) if pack else random.permutation(len(usable))[:, None].tolist()
-        members.append(usable[list(chain.from_iterable(packs))])
-        sizes.append(np.array(list(map(len, packs))))
-    rows = Ragged(np.concatenate(members), offsets_of(np.concatenate(sizes)))
+    lengths = aligned(table["tokens"].to_numpy()[usable], align)
+    rows = joined([_epoch(usable, lengths, room, pack, np.random.default_rng([seed, n])) for n in range(epochs)])
     names = [shard.name for shard in shards.shards]
-    identity = fingerprint(names, msgspec.to_builtins(encoder.spec), pack, align, seed)
+    identity = fingerprint(names, msgspec.to_builtins(encoder.spec), pack and VERSION, align, seed)
     batches = RankBatches(len(rows), batch_size, *ranks(rank, world_size), drop_last)
     return Loader(_Fetch(shards, encoder, rows, pack, align), batches, identity, **options)
+
+
+def _epoch(samples: np.ndarray, lengths: np.ndarray, room: int, pack: bool, random: np.random.Generator) -> Ragged:
+    """The samples of each row."""
+    if not pack:
+        return Ragged(random.permutation(samples), np.arange(len(samples) + 1))
+    packs = shuffled_packs(lengths, room, random)
+    return Ragged(samples[packs.values], packs.offsets)
 
 
 @dataclass(frozen=True)

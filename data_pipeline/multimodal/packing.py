@@ -2,12 +2,21 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
+from data_pipeline.formats.ragged import Ragged, offsets_of
+from data_pipeline.tokenization.arrays import gathered
+
+VERSION = 2
+"""Raise it when the same lengths and seed would give other packs."""
 WINDOW = 10_000
 """Samples that are packed among themselves. More would fill the packs no better."""
+FULL_ENOUGH = 0.97
 _CANDIDATES = 48
+_SLACKS_IN_PERCENT = (16, 14, 18)
 
 Chooser = Callable[[list[int], int], list[int]]
 """Given ascending lengths and the room in a pack, the places of some that fit together, in descending order."""
@@ -19,20 +28,30 @@ def greedy_knapsack(lengths: Sequence[int], capacity: int) -> list[list[int]]:
 
 
 def knapsack(lengths: Sequence[int], capacity: int) -> list[list[int]]:
-    """The fewer packs of two ways: the greedy one, and the fullest that each pack can be made.
+    """The fewest packs of several ways: the greedy one, and the fullest that each pack can be made.
 
-    The first leaves gaps where no sample is short, and the second may use up the short ones too early.
+    The first leaves gaps where no sample is short, and the second may use up the short ones too early. Where both do
+    badly, the first packs are allowed a gap, which saves short samples for the later ones.
     """
-    return min(greedy_knapsack(lengths, capacity), _packs(lengths, capacity, _fullest), key=len)
+    best = usual = min(greedy_knapsack(lengths, capacity), _packs(lengths, capacity, partial(_fullest, 0)), key=len)
+    for slack in _SLACKS_IN_PERCENT:
+        if sum(lengths) >= FULL_ENOUGH * len(best) * capacity:
+            break
+        best = min(best, _packs(lengths, capacity, partial(_fullest, capacity * slack // 100)), key=len)
+        if best is usual:
+            break
+    return best
 
 
-def shuffled_packs(lengths: np.ndarray, capacity: int, random: np.random.Generator) -> list[list[int]]:
-    """Packs of samples that meet by chance, in random order."""
-    packs = []
+def shuffled_packs(lengths: np.ndarray, capacity: int, random: np.random.Generator) -> Ragged:
+    """Packs of samples that meet by chance, in random order. Each holds indices into `lengths`."""
+    members, sizes = [], []
     for window in np.array_split(random.permutation(len(lengths)), max(1, len(lengths) // WINDOW)):
-        rows = window.tolist()
-        packs += [[rows[at] for at in pack] for pack in knapsack(lengths[window].tolist(), capacity)]
-    return [packs[at] for at in random.permutation(len(packs))]
+        packs = knapsack(lengths[window].tolist(), capacity)
+        members.append(window[list(chain.from_iterable(packs))])
+        sizes.append(np.array(list(map(len, packs)), np.int64))
+    in_order = Ragged(np.concatenate(members), offsets_of(np.concatenate(sizes)))
+    return gathered(in_order, random.permutation(len(in_order)))
 
 
 def _packs(given: Sequence[int], capacity: int, choose: Chooser) -> list[list[int]]:
@@ -50,14 +69,17 @@ def _packs(given: Sequence[int], capacity: int, choose: Chooser) -> list[list[in
     return packs
 
 
-def _fullest(lengths: list[int], room: int) -> list[int]:
-    """Subset sum over an even spread of those that fit. Bit n of `sums[k]` says that the first k can make n."""
+def _fullest(slack: int, lengths: list[int], room: int) -> list[int]:
+    """Subset sum over an even spread of those that fit, longest first, until at most `slack` of the room is left.
+
+    Bit n of `sums[k]` says that the first k can make n.
+    """
     fitting = bisect_right(lengths, room)
     candidates = range(fitting - 1, -1, -max(1, fitting // _CANDIDATES))
     sums, within = [1], (2 << room) - 1
     for at in candidates:
         sums.append((sums[-1] | sums[-1] << lengths[at]) & within)
-        if sums[-1] >> room:
+        if sums[-1] >> max(room - slack, 1):
             break
     total, chosen = sums[-1].bit_length() - 1, []
     for count in reversed(range(len(sums) - 1)):

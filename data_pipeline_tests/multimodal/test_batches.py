@@ -32,13 +32,16 @@ def test_each_sample_is_packed_once_and_no_pack_overflows(lengths, room):
     assert len(packs) <= len(greedy_knapsack(lengths, room))
 
 
-@pytest.mark.parametrize(("low", "high"), [(50, 4096), (300, 2500), (800, 1800)])
-def test_packs_are_nearly_full(low, high):
+@pytest.mark.parametrize(
+    ("low", "high", "filled"), [(50, 4096, 0.98), (300, 2500, 0.98), (800, 1800, 0.98), (1000, 2200, 0.965)]
+)
+def test_packs_are_nearly_full(low, high, filled):
     random = np.random.default_rng(0)
     lengths = random.integers(low, high, 25_000)
     packs = shuffled_packs(lengths, 4096, random)
-    assert sorted(index for pack in packs for index in pack) == list(range(len(lengths)))
-    assert lengths.sum() / len(packs) / 4096 > 0.98
+    assert sorted(packs.values.tolist()) == list(range(len(lengths)))
+    assert max(lengths[packs[at]].sum() for at in range(len(packs))) <= 4096
+    assert lengths.sum() / len(packs) / 4096 > filled
 
 
 @pytest.fixture(scope="module")

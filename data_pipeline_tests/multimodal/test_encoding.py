@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import random
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from data_pipeline.multimodal.lengths import Fit
 from data_pipeline.multimodal.media import check_media
 from data_pipeline.multimodal.samples import Record, Sample, Turn
 from data_pipeline.multimodal.tasks import make_sample
+from data_pipeline.tokenization.encoder import HARD_CASES, WORTH_CUTTING
 from data_pipeline_tests.multimodal.drawing import jpeg, picture, saved, tone, turns
 
 SOURCE = MediaSource(kind="multimodal", path="any")
@@ -113,12 +115,30 @@ def test_labels_are_the_answers_and_their_ends_whatever_is_said(encoder, exchang
     assert special == [0] + [2] * len(said)
 
 
+@pytest.mark.parametrize("family", ["idefics", "llava", "chatml", pytest.param("hub", marks=pytest.mark.hub)])
+def test_lengths_measured_in_bulk_are_those_of_encoding_each(family, request):
+    name = "HuggingFaceTB/SmolVLM-256M-Instruct" if family == "hub" else request.getfixturevalue(family)
+    encoder, chance = load_encoder(name, sequence_length=2048), random.Random(0)
+    words = [*WORDS, *HARD_CASES, *["a", "cat", "and", "dog."] * 60]
+
+    def drawn():
+        images, audios = chance.choices([(64, 48), (900, 300)], k=chance.randrange(3)), [5000] * chance.randrange(2)
+        asked, answer = (" ".join(chance.choices(words, k=chance.randrange(80))) + "?" for _ in range(2))
+        said = [Turn("human", "<image>" * len(images) + asked + "<audio>" * len(audios)), Turn("gpt", answer)]
+        return Sample("conversation", said, image_sizes=images, audio_samples=audios)
+
+    samples = [drawn() for _ in range(300)]
+    assert sum(len(turn.value) for sample in samples for turn in sample.conversations) > WORTH_CUTTING
+    expected = [(len(layout.input_ids), layout.fit) for layout in map(encoder.lay_out, samples)]
+    assert [(length.tokens, length.fit) for length in encoder.measure(samples)] == expected
+
+
 def test_a_long_sample_loses_tiles_then_text_and_never_half_an_image(encoder):
     sample, parts = sample_of(["What is this?", "a cat and a dog " * 5], jpeg(0, 64, 64))
-    whole, seen = encoder.measure(sample), {}
+    whole, seen = encoder.measure([sample])[0], {}
     for room in range(whole.tokens, 0, -3):
         short = Encoder(replace(encoder.spec, sequence_length=room))
-        length, encoded = short.measure(sample), short.encode(sample, parts)
+        [length], encoded = short.measure([sample]), short.encode(sample, parts)
         seen[length.fit] = length.tiles
         assert (encoded.input_ids == short.image_token_id).sum() == 4 * len(encoded.tiles[0]) == 4 * length.tiles
         assert length.fit == Fit.TOO_LONG or (len(encoded.labels) <= room and encoded.labels.max() >= 0)
@@ -162,4 +182,4 @@ def test_what_cannot_be_encoded_is_refused(encoder, idefics, tiny_model, tmp_pat
             load_encoder(name, **settings)
     forgetful = Encoder(replace(encoder.spec, template="{{ messages[-1].content[0].text }}"))
     with pytest.raises(UserError, match="loses, repeats or reorders"):
-        forgetful.measure(sample_of(["a", "b"])[0])
+        forgetful.measure([sample_of(["a", "b"])[0]])

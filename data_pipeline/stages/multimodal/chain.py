@@ -21,6 +21,8 @@ from data_pipeline.store.manifests import encode_manifest, load_manifest, save_m
 log = logging.getLogger(__name__)
 
 PROBLEMS_SHOWN = 3
+# A byte of small images costs about as much as this many bytes of text do elsewhere.
+_COST_OF_A_BYTE = 10
 _FIXES = {"no_text": "text_field", "no_media": "media_field", "missing_media": "media_path"}
 
 
@@ -92,8 +94,8 @@ def _shard_missing(build: MediaBuild, plan: Plan) -> Receipt:
     if wanted := [part for part in plan.parts if part.key not in receipts]:
         files, folder = {file.name: file for file in build.listing.files}, build.listing.folder
         tasks = [PartTask(build.source, part.key, files[part.file], folder, build.work) for part in wanted]
-        costs = [part.size for part in wanted]
-        with build.track("checking media", sum(costs), "bytes") as meter:
+        costs = [part.size * _COST_OF_A_BYTE for part in wanted]
+        with build.track("checking media", sum(part.size for part in wanted), "bytes") as meter:
             results = map_shards(shard_part, tasks, costs, build.workers(build.source.path, folder))
             for part, receipt in zip(wanted, results, strict=True):
                 receipts[part.key] = receipt

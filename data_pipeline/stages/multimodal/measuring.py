@@ -1,6 +1,5 @@
 """Each sample's length for the source's model, from the JSON in each shard that has none yet."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -10,9 +9,8 @@ from data_pipeline.config.multimodal import MediaModel
 from data_pipeline.execution.shards import map_shards
 from data_pipeline.multimodal.encoder import Encoder
 from data_pipeline.multimodal.energon import ENCODER
-from data_pipeline.multimodal.lengths import Length, estimate, measure_shard
+from data_pipeline.multimodal.lengths import Measure, estimate, measure_shard
 from data_pipeline.multimodal.processors import EncoderSpec, describe_processor
-from data_pipeline.multimodal.samples import Sample
 from data_pipeline.stages.multimodal.results import Shard
 from data_pipeline.stages.multimodal.source import PROCESSOR_FILES, MediaBuild
 from data_pipeline.store.manifests import load_manifest, require_manifest, save_manifest
@@ -20,7 +18,7 @@ from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_tables, write_table
 
 # A sample costs about as much as this many bytes of text do elsewhere.
-_COST_OF_A_SAMPLE = 5_000
+_COST_OF_A_SAMPLE = 10_000
 
 
 @dataclass(frozen=True)
@@ -59,8 +57,5 @@ def _measure_shard(task: _Task) -> int:
 
 
 @lru_cache(maxsize=1)
-def _measure_for(model: MediaModel, place: Place) -> Callable[[Sample], Length]:
-    if not model.processor:
-        return partial(estimate, model)
-    spec = require_manifest(place, EncoderSpec)
-    return Encoder(spec).measure
+def _measure_for(model: MediaModel, place: Place) -> Measure:
+    return Encoder(require_manifest(place, EncoderSpec)).measure if model.processor else partial(estimate, model)

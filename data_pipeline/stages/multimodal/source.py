@@ -29,7 +29,7 @@ from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place
 
 # Raise a stage's version when the same inputs would give another result.
-VERSIONS = {"shard": 1, "measure": 1, "publish": 1}
+VERSIONS = {"shard": 1, "measure": 1, "publish": 2}
 PROCESSOR_FILES = [*TOKENIZER_FILES, "*.jinja"]
 
 

@@ -42,6 +42,16 @@ def usable_cores() -> int:
         return cores
 
 
+def bound_kernel_caches(cores: int) -> None:
+    """Call it before the process first uses oneDNN, which keeps a kernel of about a megabyte for each shape it meets.
+
+    Nearly every batch has shapes of its own, so by default gigabytes would fill with kernels that never run again.
+    This leaves room for those of the batches in progress, which every layer reuses.
+    """
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", str(64 + 48 * cores))
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "32")  # PyTorch's own, for each thread.
+
+
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()

@@ -11,7 +11,7 @@ from data_pipeline.scoring.batches import batched, window_sums
 from data_pipeline.scoring.checks import choose_engine
 from data_pipeline.scoring.crew import Crew
 from data_pipeline.scoring.engine import DTYPES, Engine
-from data_pipeline.scoring.hardware import batch_tokens, find_devices, torch_threads, usable_cores
+from data_pipeline.scoring.hardware import batch_tokens, bound_kernel_caches, find_devices, torch_threads, usable_cores
 from data_pipeline.scoring.loading import default_probe, load_model, quiet, vocabulary_size
 from data_pipeline.scoring.windows import Window, context_length
 
@@ -50,6 +50,7 @@ class Scorer:
             raise UserError(f"The number of workers must be 1 or more, not {workers}.")
         devices = find_devices(device)
         cores = workers or usable_cores()
+        bound_kernel_caches(cores)
         self._name, self._window = model, window
         # One thread, as when scoring: otherwise the number of cores could change how a weight is rounded.
         with quiet(), torch_threads(1):

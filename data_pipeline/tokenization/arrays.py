@@ -1,13 +1,12 @@
 """Ragged arrays of text or ids, put together without `pa.array`, which imports pandas."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from data_pipeline.formats.ragged import Ragged, offsets_of
+from data_pipeline.formats.ragged import Ragged, greedy_runs, offsets_of
 
 
 def from_bytes(sequences: Sequence[bytes], dtype: DTypeLike = np.uint8) -> Ragged:
@@ -34,7 +33,6 @@ def joined(parts: Sequence[Ragged]) -> Ragged:
     return Ragged(np.concatenate([part.values for part in parts]), offsets_of(lengths))
 
 
-def runs(source: Ragged, size: int) -> Iterator[Ragged]:
-    """At least one run of consecutive sequences, each of about `size` values."""
-    edges = [0, *(np.flatnonzero(np.diff(source.offsets[:-1] // size)) + 1), len(source)]
-    return (sliced(source, start, stop) for start, stop in itertools.pairwise(edges))
+def runs(source: Ragged, size: int) -> list[Ragged]:
+    """At least one run of consecutive sequences, each of at most `size` values or of one sequence."""
+    return [sliced(source, run.start, run.stop) for run in greedy_runs(source.offsets, size)] or [source]

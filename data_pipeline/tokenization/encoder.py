@@ -46,8 +46,8 @@ class Encoder:
         self._reference = load_reference(spec)
         self._cases = [*HARD_CASES, *(f"a{token} b {token}" for token in self._reference.parsed_tokens()[:2000])]
         encode = self._reference.load_gigatoken() if allow_fast else None
-        agrees = encode and not differing(encode, self._reference, self._cases)
-        self._fast = Fast(encode, self._reference) if encode and agrees else None
+        fast = Fast(encode, self._reference) if encode else None
+        self._fast = fast if fast and fast.agrees_on(self._cases) else None
 
     @property
     def engine(self) -> str:
@@ -64,7 +64,7 @@ class Encoder:
         if not len(disputed := fast.disputed_rows(utf8)):
             return fast.encode(utf8)
         usual = np.delete(np.arange(len(utf8)), disputed)
-        ids = joined([fast.encode(gathered(utf8, usual)), self._encode_whole(gathered(utf8, disputed))])
+        ids = joined([fast.encode(gathered(utf8, usual)), self._encode_by_reference(gathered(utf8, disputed))])
         return gathered(ids, np.argsort(np.concatenate([usual, disputed])))
 
     def _encode_by_reference(self, utf8: Ragged) -> Ragged:

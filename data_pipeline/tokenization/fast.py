@@ -1,12 +1,12 @@
 """gigatoken, kept to the reference's ids and to a bounded amount of memory.
 
 It must agree with the reference on hard cases when it is loaded, and on a sample of every column after that. The two
-know different versions of Unicode, so each character is also tried when first seen, and `disputed_rows` names the texts
-with one that they treat differently.
+know different versions of Unicode, and a vocabulary may lack some bytes, so each character is also tried when first
+seen, and `disputed_rows` names the texts with one that they treat differently.
 """
 
 import os
-from collections.abc import Callable
+import string
 from typing import Any
 
 import loky
@@ -15,7 +15,7 @@ import psutil
 
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.arrays import from_bytes
-from data_pipeline.tokenization.reference import Reference
+from data_pipeline.tokenization.reference import Encode, Reference
 
 # Shows whether a character counts as a letter, a digit, a space or a mark, in which case, and how it is normalized.
 CHARACTER_CASE = "a_'s 1_11 .__.\n_  The_the A_B e_\u0301\u0323 e\u0301_"
@@ -26,8 +26,6 @@ SAMPLE_DOCUMENTS = 16
 # gigatoken remembers every word that it meets. It is loaded anew once a thread's share of memory has grown this much.
 GROWTH_BYTES = 110 << 20
 CHARACTERS_AT_ONCE = 200
-
-Encode = Callable[[Ragged], Ragged]
 
 
 class Disagreement(Exception):
@@ -61,32 +59,49 @@ class Fast:
         self._encode: Encode | None = encode
         self._reference = reference
         self._ceiling, self._sampled = _memory() + GROWTH_BYTES * threads(), 0
-        # By code point. ASCII is among the hard cases.
+        # By code point.
         self._tried, self._disputed = np.zeros((2, 0x110000), bool)
-        # By a character's first three bytes, so that most need no decoding.
+        # By the three bytes from a character's start, so that most need no decoding.
         self._agreed = np.zeros(1 << 22, bool)
+        self._try(np.arange(0x80))
+        self._ascii = np.flatnonzero(self._disputed[:0x80]).tolist()
 
     def encode(self, utf8: Ragged) -> Ragged:
         ids = self._encode_unchecked(utf8)
         self._check_sample(utf8, ids)
         return ids
 
+    def agrees_on(self, texts: list[str]) -> bool:
+        """But for those with a disputed control character. Any other disputed ASCII would be in too many texts."""
+        disputed = set(map(chr, self._ascii))
+        usual = list(filter(disputed.isdisjoint, texts))
+        return disputed.isdisjoint(string.printable) and not differing(self._encode_unchecked, self._reference, usual)
+
     def disputed_rows(self, utf8: Ragged) -> np.ndarray:
-        starts = np.flatnonzero(utf8.values >= 0xC0)
-        first, second, third = (utf8.values.take(starts + step, mode="clip").astype(np.int32) for step in range(3))
-        keys = (first & 63) << 16 | second << 8 | third * (first >= 0xE0)
-        doubtful = ~self._agreed[keys]
-        starts, keys = starts[doubtful], keys[doubtful]
-        points = _code_points(utf8.values, starts)
-        untried = np.unique(points[~self._tried[points]])
-        for at in range(0, len(untried), CHARACTERS_AT_ONCE):
-            new = untried[at : at + CHARACTERS_AT_ONCE]
+        places = self._disputed_characters(utf8.values)
+        if self._ascii:
+            low = np.flatnonzero(utf8.values <= self._ascii[-1])
+            places = np.concatenate([places, low[self._disputed[utf8.values[low]]]])
+        return np.unique(np.searchsorted(utf8.offsets, places, "right") - 1)
+
+    def _disputed_characters(self, utf8: np.ndarray) -> np.ndarray:
+        """Where those beyond ASCII start."""
+        starts = np.flatnonzero(utf8 >= 0xC0)
+        quads = np.ndarray(len(utf8), ">u4", np.append(utf8, np.zeros(3, np.uint8)), strides=1)[starts]
+        doubtful = np.flatnonzero(~self._agreed.take(quads >> 8 & 0x3FFFFF))
+        starts, quads = starts[doubtful], quads[doubtful]
+        points = _code_points(quads)
+        self._try(np.unique(points[~self._tried[points]]))
+        disputed = self._disputed[points]
+        self._agreed[quads[~disputed & (points <= 0xFFFF)] >> 8 & 0x3FFFFF] = True
+        return starts[disputed]
+
+    def _try(self, points: np.ndarray) -> None:
+        for at in range(0, len(points), CHARACTERS_AT_ONCE):
+            new = points[at : at + CHARACTERS_AT_ONCE]
             cases = [CHARACTER_CASE.replace("_", chr(point)) for point in new]
             self._disputed[new[differing(self._encode_unchecked, self._reference, cases)]] = True
-        self._tried[untried] = True
-        disputed = self._disputed[points]
-        self._agreed[keys[~disputed & (points <= 0xFFFF)]] = True
-        return np.unique(np.searchsorted(utf8.offsets, starts[disputed], "right") - 1)
+        self._tried[points] = True
 
     def _encode_unchecked(self, utf8: Ragged) -> Ragged:
         if _memory() > self._ceiling:
@@ -110,11 +125,11 @@ class Fast:
                 raise Disagreement(f"gigatoken and the tokenizer's own library differ on {texts[number][:60]!r}")
 
 
-def _code_points(utf8: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Of the characters beyond ASCII that begin at `starts`."""
-    steps = np.arange(4)
-    used = steps < np.searchsorted([0, 0xC0, 0xE0, 0xF0], utf8[starts], "right")[:, None]
-    return np.frombuffer(utf8[(starts[:, None] + steps)[used]].tobytes().decode().encode("utf-32-le"), "<u4")
+def _code_points(quads: np.ndarray) -> np.ndarray:
+    """Of characters beyond ASCII, each given as the four bytes from its start."""
+    widths = 2 + (quads >= 0xE0 << 24).astype(np.uint32) + (quads >= 0xF0 << 24)
+    bits = (quads >> 24 & 0x7F >> widths) << 18 | quads >> 4 & 0x3F000 | quads >> 2 & 0xFC0 | quads & 0x3F
+    return bits >> 6 * (4 - widths)
 
 
 def _memory() -> int:

@@ -1,17 +1,18 @@
 """The reference for Hugging Face tokenizers."""
 
+import itertools
 import string
-from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import tokenizers
+from tokenizers.pre_tokenizers import ByteLevel
 
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.fast import encode_with
-from data_pipeline.tokenization.reference import Cuts
+from data_pipeline.tokenization.reference import Cuts, Encode
 from data_pipeline.tokenization.spec import TokenizerSpec, load_transformers_tokenizer
 
 # These change a character by looking no further than the word that it is in, or the ends of the text.
@@ -27,12 +28,13 @@ class HuggingFace:
         self._tokenizer: Any
         self._added: list[dict[str, Any]] = []
         self._cuts: Cuts | None = None
+        self._fillers: dict[str, int] = {}
         if spec.definition is None:
             self._tokenizer = load_transformers_tokenizer(Path(str(spec.folder)))
             return
         definition = msgspec.json.decode(spec.definition)
         self._added = [dict(token) for token in definition["added_tokens"]]
-        self._cuts = _cuts(definition)
+        self._cuts, self._fillers = _cuts(definition), _fillers(definition, spec.vocab_size)
         model = definition["model"]
         if not spec.parse_special_tokens and model["type"] in ("Unigram", "WordLevel"):
             _respell_special_words(definition)
@@ -67,18 +69,34 @@ class HuggingFace:
     def cuts(self) -> Cuts | None:
         return self._cuts
 
-    def load_gigatoken(self) -> Callable[[Ragged], Ragged] | None:
+    def load_gigatoken(self) -> Encode | None:
         if self._spec.definition is None:
             return None
         import gigatoken
 
         sections = msgspec.json.decode(self._spec.definition, type=dict[str, msgspec.Raw])
         added = [token for token in self._added if self._spec.parse_special_tokens or not token["special"]]
+        if self._fillers:
+            model = msgspec.json.decode(sections["model"], type=dict[str, msgspec.Raw])
+            vocabulary = msgspec.json.decode(model["vocab"]) | self._fillers
+            sections["model"] = msgspec.Raw(msgspec.json.encode({**model, "vocab": vocabulary}))
         try:
             fast = gigatoken.Tokenizer.from_json(msgspec.json.encode({**sections, "added_tokens": added}))
         except (RuntimeError, ValueError):
             return None
         return partial(encode_with, fast, self._spec.dtype)
+
+
+def _fillers(definition: dict[str, Any], size: int) -> dict[str, int]:
+    """Spare ids for the bytes that a byte-level vocabulary lacks, as SmolLM2's does. gigatoken wants all 256.
+
+    The reference drops such a byte, so `Fast` disputes each character that has one, and no spare id gets out.
+    """
+    model, steps = definition["model"], _steps(definition["pre_tokenizer"], "pretokenizers")
+    if model["type"] != "BPE" or model["unk_token"] or all(step["type"] != "ByteLevel" for step in steps):
+        return {}
+    lacking = sorted(set(ByteLevel.alphabet()) - model["vocab"].keys())
+    return dict(zip(lacking, itertools.count(size)))
 
 
 def _cuts(definition: dict[str, Any]) -> Cuts | None:
@@ -95,7 +113,8 @@ def _cuts(definition: dict[str, Any]) -> Cuts | None:
     if step["type"] in ("ByteLevel", "Metaspace") and any(own["type"] == "BertNormalizer" for own in normalizers):
         return None
     # After a digit that an earlier step split off, a sign would get the space that starts a text.
-    return Cuts(set(), set() if step.get("add_prefix_space") else set(_SPLITTERS[step["type"]]))
+    signs = set() if step.get("add_prefix_space") else set(_SPLITTERS[step["type"]])
+    return Cuts(set(), signs, ideographs=len(normalizers) == 1 and normalizers[0].get("handle_chinese_chars", False))
 
 
 def _steps(component: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:

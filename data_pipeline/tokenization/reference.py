@@ -6,12 +6,17 @@ from typing import NamedTuple, Protocol
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.spec import TokenizerSpec
 
+Encode = Callable[[Ragged], Ragged]
+"""From texts as UTF-8 to their ids."""
+
 
 class Cuts(NamedTuple):
     """Where text may be cut without changing an id: before a space, with these exceptions and additions."""
 
     not_after: set[str]
     before: set[str]
+    ideographs: bool = False
+    """Also before any Chinese character."""
 
 
 class Reference(Protocol):
@@ -27,8 +32,8 @@ class Reference(Protocol):
     def cuts(self) -> Cuts | None:
         """None if any word's ids might depend on the words around it."""
 
-    def load_gigatoken(self) -> Callable[[Ragged], Ragged] | None:
-        """An unchecked encoder of UTF-8 texts, if gigatoken accepts this tokenizer."""
+    def load_gigatoken(self) -> Encode | None:
+        """An unchecked encoder, if gigatoken accepts this tokenizer."""
 
 
 def load_reference(spec: TokenizerSpec) -> Reference:

@@ -2,7 +2,6 @@
 
 import base64
 import tempfile
-from collections.abc import Callable
 
 import msgspec
 import numpy as np
@@ -13,6 +12,7 @@ from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.encodings import PATTERNS, SCHEMES
 from data_pipeline.tokenization.fast import encode_with
 from data_pipeline.tokenization.ranks import Ranks
+from data_pipeline.tokenization.reference import Encode
 from data_pipeline.tokenization.spec import TokenizerSpec
 
 
@@ -51,7 +51,7 @@ class Tiktoken:
     def cuts(self) -> None:
         """It is as quick on whole texts."""
 
-    def load_gigatoken(self) -> Callable[[Ragged], Ragged] | None:
+    def load_gigatoken(self) -> Encode | None:
         if not (self._ranks.by_merges and (scheme := SCHEMES.get(self._ranks.pattern))):
             return None
         import gigatoken

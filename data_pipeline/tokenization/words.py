@@ -1,8 +1,8 @@
 """Encodes each distinct word once, for tokenizers that gigatoken refuses.
 
 Text is cut before a space that follows a letter or other visible ASCII and, for some tokenizers, before punctuation or
-a line feed that follows an ASCII letter or digit. A tokenizer's definition must show that no id depends on anything
-across such a cut, so the ids are the reference's own.
+a line feed that follows an ASCII letter or digit, or before a Chinese character. A tokenizer's definition must show
+that no id depends on anything across such a cut, so the ids are the reference's own.
 """
 
 import functools
@@ -38,13 +38,15 @@ def cuts_of(reference: Reference) -> Cuts | None:
     # A normalizer may make any other letter into such a letter.
     if any(map(str.isalpha, uncut)):
         return None
-    return Cuts(uncut, cuts.before - set("".join(tokens)) - _COMPOSING)
+    spelled = "".join(tokens)
+    return Cuts(uncut, cuts.before - set(spelled) - _COMPOSING, cuts.ideographs and spelled.isascii())
 
 
 class Words:
     def __init__(self, reference: Reference, cuts: Cuts, context: str) -> None:
         self._reference, self._context = reference, context
         self._context_ids = reference.encode([context]).values
+        self._ideographs = cuts.ideographs
         self._known: dict[bytes, bytes] = {}
         self._opens_word = _byte_table(cuts.before | {" "})
         self._before_sign = _byte_table(set(string.ascii_letters + string.digits) - cuts.not_after)
@@ -54,6 +56,8 @@ class Words:
     def encode(self, utf8: Ragged) -> Ragged:
         is_edge = np.zeros(len(utf8.values) + 1, bool)
         is_edge[self._cuts(utf8.values)] = is_edge[utf8.offsets] = True
+        if self._ideographs:  # Those from U+5000 to U+9FFF, which their first byte gives away.
+            is_edge[:-1] |= (utf8.values >= 0xE5) & (utf8.values <= 0xE9)
         edges = np.flatnonzero(is_edge)
         words, firsts = Ragged(utf8.values, edges), np.searchsorted(edges, utf8.offsets)
         coded = words.to_arrow().dictionary_encode()

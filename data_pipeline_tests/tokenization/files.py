@@ -1,4 +1,4 @@
-"""Small tokenizer files of each kind, trained on the spot."""
+"""Small tokenizer files of each kind, trained on the spot, and their ids as lists."""
 
 import base64
 import functools
@@ -6,6 +6,7 @@ import io
 import json
 
 import gigatoken
+import pyarrow as pa
 import sentencepiece
 from tokenizers.implementations import BertWordPieceTokenizer
 
@@ -56,6 +57,14 @@ def save_rank_list(file):
     entries = [{"rank": n, "token_bytes": base64.b64encode(t).decode(), "token_str": None} for t, n in ranks().items()]
     file.write_text(json.dumps(entries))
     return file
+
+
+def rows(ids):
+    return [ids[row].tolist() for row in range(len(ids))]
+
+
+def encode(encoder, texts):
+    return rows(encoder.encode(pa.array(texts, pa.large_string())))
 
 
 def word_pieces(lowercase=True):

@@ -1,7 +1,7 @@
 import functools
+import json
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
 from huggingface_hub import snapshot_download
 from hypothesis import given, settings
@@ -15,6 +15,7 @@ from data_pipeline.store.output import claim
 from data_pipeline.tokenization.encoder import HARD_CASES, Encoder
 from data_pipeline.tokenization.spec import describe_tokenizer
 from data_pipeline_tests import tiny
+from data_pipeline_tests.tokenization import files
 
 
 @functools.cache
@@ -23,8 +24,7 @@ def encoder_of(folder, **options):
 
 
 def encode(folder, texts, **options):
-    ids = encoder_of(folder, **options).encode(pa.array(texts, pa.large_string()))
-    return [ids[row].tolist() for row in range(len(ids))]
+    return files.encode(encoder_of(folder, **options), texts)
 
 
 @functools.cache
@@ -49,7 +49,7 @@ def test_gigatoken_gives_the_reference_ids(tiny_model, texts):
     [
         ("openai-community/gpt2", "gigatoken", None, 50256),
         ("EleutherAI/pythia-70m", "gigatoken", None, 0),
-        ("HuggingFaceTB/SmolLM2-135M", "tokenizers", None, 0),
+        ("HuggingFaceTB/SmolLM2-135M", "gigatoken", None, 0),
         ("google-bert/bert-base-uncased", "tokenizers", 101, 102),
         ("google-t5/t5-small", "tokenizers", None, 1),
     ],
@@ -64,12 +64,37 @@ def test_published_tokenizers(tmp_path, name, engine, bos, eod):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("name", ["openai-community/gpt2", "EleutherAI/pythia-70m"])
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M"])
 def test_characters_that_are_new_to_unicode(name):
     folder = snapshot_download(name, allow_patterns=TOKENIZER_FILES, ignore_patterns=["*/*"])
-    points = [*range(0x80, 0x2000, 3), *range(0xA700, 0xA800), *range(0x10900, 0x12000, 3)]
+    points = [*range(0x80, 0x2000, 3), *range(0xA700, 0xA800), *range(0x10900, 0x12000, 3), 0x40000]
     texts = [f"{'padding ' * 5}the letter {chr(point)}'s shape: e\u0301{chr(point)}9" for point in points]
     assert encode(folder, texts) == expected(folder, texts)
+
+
+@pytest.mark.parametrize(
+    ("lacking", "engine"),
+    [("\u0104\u0121\u00f1\u00f2", "gigatoken"), ("~", "tokenizers")],
+    ids=["04 7f f1 f2", "a visible one"],
+)
+def test_a_vocabulary_that_lacks_some_bytes(tmp_path, lacking, engine):
+    """The library drops such a byte, and merges what stood around it."""
+    definition = json.loads(tiny.byte_level().to_str())
+    model = definition["model"]
+    model["merges"] = [pair for pair in model["merges"] if set(lacking).isdisjoint("".join(pair))]
+    kept = [word for word in model["vocab"] if set(lacking).isdisjoint(word)]
+    model["vocab"] = {word: number for number, word in enumerate(kept)}
+    library = Tokenizer.from_str(json.dumps(definition))
+    library.save(str(tmp_path / "a.json"))
+    own = encoder_of(tmp_path / "a.json")
+    assert own.engine == engine
+
+    @settings(max_examples=60)
+    @given(st.lists(st.text(" the~1\x04\x05\x7f\xe9\u4e2d\U00040000\U0001f600", max_size=20), max_size=5))
+    def check(texts):
+        assert files.encode(own, texts) == [library.encode(text).ids for text in texts]
+
+    check()
 
 
 def test_a_spelled_special_token_is_text_unless_asked(tiny_model):

@@ -22,14 +22,10 @@ from data_pipeline.tokenization.files import describe_any
 from data_pipeline.tokenization.reference import decode
 from data_pipeline_tests import tiny
 from data_pipeline_tests.tokenization import files
+from data_pipeline_tests.tokenization.files import encode
 
 TEXTS = [*HARD_CASES, "a </s> b<s> <|end|>", *tiny.texts(300, longest=200)]
 SPECIAL = {"<|end|>": 700, "<|begin_of_text|>": 702}
-
-
-def encode(encoder, texts):
-    ids = encoder.encode(pa.array(texts, pa.large_string()))
-    return [ids[row].tolist() for row in range(len(ids))]
 
 
 @pytest.mark.parametrize("style", files.SENTENCEPIECE_STYLES)

@@ -15,8 +15,26 @@ from data_pipeline.tokenization.files import describe_any
 from data_pipeline.tokenization.reference import load_reference
 from data_pipeline_tests import tiny
 from data_pipeline_tests.tokenization import files
+from data_pipeline_tests.tokenization.files import encode, rows
 
-BITS = [*"  \n\t'.,_-<>1", "the", "The", "s", "'ll", "é", "e\u0301", "中", "я", "\u00a0", "\u00a8", "\x01", "\u2581"]
+BITS = [
+    *"  \n\t'.,_-<>1",
+    "the",
+    "The",
+    "s",
+    "'ll",
+    "é",
+    "e\u0301",
+    "中",
+    "文",
+    "一",
+    "。",
+    "я",
+    "\u00a0",
+    "\u00a8",
+    "\x01",
+    "\u2581",
+]
 TOKENS = [tiny.EOD, "<s>", "</s>", "<sep>", "[SEP]", "<eat>", "a, b"]
 TEXTS = st.lists(st.lists(st.sampled_from(BITS + TOKENS) | st.characters(codec="utf-8")).map("".join), min_size=1)
 
@@ -81,10 +99,6 @@ def always_cut(monkeypatch):
     monkeypatch.setattr(words, "REMEMBERED_WORDS", 50)
 
 
-def rows(ids):
-    return [ids[row].tolist() for row in range(len(ids))]
-
-
 @pytest.mark.parametrize(
     ("kind", "parse"),
     [
@@ -116,9 +130,22 @@ def test_text_is_not_cut_where_words_depend_on_each_other(spec_of, kind):
 @pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M", "google-bert/bert-base-uncased", "google-t5/t5-small"])
 def test_published_tokenizers_are_cut(name):
     spec = describe_any(download(name, TOKENIZER_FILES, "name"), name=name)
-    own, texts = Encoder(spec), [*HARD_CASES, *tiny.texts(100, longest=300), " ".join(BITS + TOKENS)]
+    own, texts = Encoder(spec, allow_fast=False), [*HARD_CASES, *tiny.texts(100, longest=300), " ".join(BITS + TOKENS)]
     assert own._words
-    assert rows(own.encode(pa.array(texts))) == rows(load_reference(spec).encode(texts))
+    assert encode(own, texts) == rows(load_reference(spec).encode(texts))
+
+
+def test_only_bert_is_cut_before_chinese_characters(spec_of):
+    kinds = "word_pieces", "with_digits", "unigram", "sentencepiece bpe"
+    assert [words.cuts_of(load_reference(spec_of(kind, False))).ideographs for kind in kinds] == [1, 0, 0, 0]
+
+
+def test_an_added_chinese_word_is_not_cut(tmp_path):
+    tokenizer = files.word_pieces()
+    tokenizer.add_tokens([AddedToken("<语言>", normalized=False)])
+    tokenizer.save(str(tmp_path / "file"))
+    own = Encoder(describe_any(tmp_path / "file", name="file"))
+    assert encode(own, ["说<语言>"]) == [tokenizer.encode("说<语言>", add_special_tokens=False).ids]
 
 
 STRIPPING = [normalizers.Nmt(), normalizers.Strip(), normalizers.Replace(Regex(" {2,}"), " ")]
@@ -139,4 +166,4 @@ def test_a_normalizer_that_reaches_across_a_cut(tmp_path, steps, splitter, text)
     tokenizer.train_from_iterator([text, "x"], trainers.BpeTrainer(show_progress=False))
     tokenizer.save(str(tmp_path / "file"))
     own = Encoder(describe_any(tmp_path / "file", name="file"), allow_fast=False)
-    assert rows(own.encode(pa.array([text]))) == [tokenizer.encode(text).ids]
+    assert encode(own, [text]) == [tokenizer.encode(text).ids]

@@ -5,7 +5,7 @@ It leaves out ids and metadata, which is most of the work of `reader.read`.
 
 import codecs
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TypedDict
@@ -17,8 +17,8 @@ import pyarrow as pa
 from data_pipeline.config.reading import Reading
 from data_pipeline.readers import json_records, records, streams
 from data_pipeline.readers.lines import line_batches
-from data_pipeline.readers.plain_text import set_aside
-from data_pipeline.readers.reader import Part, batches, json_batches, naming
+from data_pipeline.readers.plain_text import are_text, set_aside
+from data_pipeline.readers.reader import Part, batches, json_batches, naming, streamed
 from data_pipeline.readers.records import Batch, Record, strings
 
 # Encoding a batch takes many times its size in memory.
@@ -44,24 +44,27 @@ class BadRecord(Exception):
 
 def read_pieces(source: Reading, part: Part, skip: int) -> Iterator[Pieces]:
     """A part's batches, but for the first `skip`. A null is an empty text."""
-    with naming(part.file):
-        if part.file.format in ("jsonl", "json"):
-            with streams.open_utf8(source, part.file) as stream:
-                for values, are_lines in json_batches(part, stream, skip, BATCH_BYTES):
-                    yield _from_json(values, source.text_field, are_lines)
-        elif part.file.format in ("parquet", "arrow"):
-            yield from _from_table(source, part, skip)
-        else:
-            yield from map(_from_records, batches(source, part, skip))
+    return streamed(part, _pieces(source, part, skip))
+
+
+def _pieces(source: Reading, part: Part, skip: int) -> Generator[Pieces, None, None]:
+    if part.file.format in ("jsonl", "json"):
+        with streams.open_utf8(source, part.file) as stream:
+            for values, are_lines in json_batches(part, stream, skip, BATCH_BYTES):
+                yield _from_json(values, source.text_field, are_lines)
+    elif part.file.format in ("parquet", "arrow"):
+        yield from _from_table(source, part, skip)
+    else:
+        yield from map(_from_records, batches(source, part, skip))
 
 
 def read_lines(source: Reading, part: Part, skip: int) -> Iterator[Pieces]:
     """Every line as a record, blank or not, with its line feed."""
     with naming(part.file), streams.open_utf8(source, part.file) as stream:
         for lines in islice(line_batches(stream, part.start, part.stop, BATCH_BYTES), skip, None):
-            texts = [line[:-2] + b"\n" if line.endswith(b"\r\n") else line for line in lines]
+            texts = [line[:-2] + b"\n" if line[-2:] == b"\r\n" else line for line in lines]
             texts = [text.removeprefix(codecs.BOM_UTF8) for text in texts]
-            for row, text in enumerate(texts):
+            for row, text in enumerate(() if are_text(texts) else texts):
                 if unreadable := set_aside(row + 1, text):
                     raise _bad(row, row + 1, unreadable)
             yield _single(texts, range(1, len(lines) + 1), len(lines))

@@ -1,27 +1,27 @@
 """Plain text, as one document for each file, line or paragraph. Line ends become line feeds."""
 
 from collections.abc import Iterator
-from itertools import chain, groupby, islice
+from itertools import accumulate, chain, compress, groupby, islice
 from typing import BinaryIO
 
 from data_pipeline.readers import records
 from data_pipeline.readers.lines import line_batches
 from data_pipeline.readers.records import Batch, Record, batch_of
 
+_LINE_END = b"\r\n"
 
-def read_text(stream: BinaryIO, document_per: str, skip: int) -> Iterator[Batch]:
+
+def read_text(stream: BinaryIO, document_per: str, start: int, stop: int | None, skip: int) -> Iterator[Batch]:
+    """Only lines can be read from a range of bytes."""
     if document_per == "line":
-        for lines in islice(line_batches(stream), skip, None):
-            found = [_record(line, _without_end(text)) for line, text in enumerate(lines, 1) if not text.isspace()]
-            yield batch_of(found, len(lines))
+        for lines in islice(line_batches(stream, start, stop), skip, None):
+            numbers = [number for number, line in enumerate(lines, 1) if not line.isspace()]
+            yield _batch(numbers, [line.rstrip(_LINE_END) for line in lines if not line.isspace()], len(lines))
     elif document_per == "paragraph":
         for runs in records.grouped(_paragraphs(stream), skip):
-            found, line = [], 1
-            for text, count in runs:
-                if text:
-                    found.append(_record(line, text))
-                line += count
-            yield batch_of(found, line - 1)
+            *starts, end = accumulate((count for _, count in runs), initial=1)
+            texts = [text for text, _ in runs]
+            yield _batch(list(compress(starts, texts)), list(filter(None, texts)), end - 1)
     elif not skip:
         yield _whole_file(stream)
 
@@ -31,7 +31,7 @@ def _whole_file(stream: BinaryIO) -> Batch:
     if len(text) > records.MAX_DOCUMENT_BYTES:
         raise records.too_large("line 1", "set `document_per` to `line` or `paragraph`, or split the file")
     text = text.replace(b"\r\n" if b"\n" in text else b"\r", b"\n")
-    return batch_of([_record(1, text)], text.count(b"\n") + (not text.endswith(b"\n")))
+    return _batch([1], [text], text.count(b"\n") + (not text.endswith(b"\n")))
 
 
 def _paragraphs(stream: BinaryIO) -> Iterator[tuple[tuple[bytes, int], int]]:
@@ -42,19 +42,24 @@ def _paragraphs(stream: BinaryIO) -> Iterator[tuple[tuple[bytes, int], int]]:
         for line in lines:
             count += 1
             if not is_gap:
-                text += _without_end(line) + b"\n"
+                text += line.rstrip(_LINE_END) + b"\n"
             if len(text) > records.MAX_DOCUMENT_BYTES + 1:
                 raise records.too_large(f"line {start}", "if no blank lines part the documents, set `document_per`")
         start += count
         yield (bytes(text[:-1]), count), len(text)
 
 
-def _without_end(line: bytes) -> bytes:
-    return line.rstrip(b"\r\n")
+def _batch(lines: list[int], texts: list[bytes], covered: int) -> Batch:
+    if not are_text(texts):
+        found = [set_aside(line, text) or Record(line, text=text) for line, text in zip(lines, texts, strict=True)]
+        return batch_of(found, covered)
+    nothing = [None] * len(texts)
+    return Batch(records.table_of(lines, nothing, texts, nothing, nothing), covered, 0)
 
 
-def _record(line: int, text: bytes) -> Record:
-    return set_aside(line, text) or Record(line, text=text)
+def are_text(texts: list[bytes]) -> bool:
+    """Whether `set_aside` would pass each of them. Several times quicker than asking it."""
+    return set_aside(0, b"\n".join(texts)) is None
 
 
 def set_aside(line: int, text: bytes) -> Record | None:

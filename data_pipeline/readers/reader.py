@@ -4,10 +4,11 @@ Parts and batches depend on the file and the settings alone. Reading yields ever
 names the file; it never comes up short.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from itertools import islice, repeat
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -24,7 +25,10 @@ from data_pipeline.readers.records import Batch
 from data_pipeline.readers.wet import read_wet
 
 PART_BYTES = 64 << 20
+AHEAD_BYTES = 4 << 20
 _DAMAGE = (*streams.DAMAGE, pa.ArrowException, UnicodeError)
+
+T = TypeVar("T")
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -32,7 +36,7 @@ class Part(msgspec.Struct, frozen=True):
 
     file: RawFile
     start: int = 0
-    """A byte offset in JSON Lines; a row group in Parquet."""
+    """A byte offset in JSON Lines and plain text; a row group in Parquet."""
     stop: int | None = None
     """Likewise, and exclusive. None is the end of the file."""
 
@@ -46,8 +50,23 @@ def split(source: Reading, file: RawFile, size: int | None = None) -> list[Part]
 
 def read(source: Reading, part: Part, *, skip: int = 0) -> Iterator[Batch]:
     """Streams a part's batches, but for the first `skip`. The source's `limit` is left to the caller."""
-    with naming(part.file):
-        yield from batches(source, part, skip)
+    return streamed(part, batches(source, part, skip))
+
+
+def streamed(part: Part, items: Generator[T, None, None]) -> Iterator[T]:
+    """What is read from a part, with faults named.
+
+    A large file that could not be cut has only one worker, so a thread reads the next batch while that works on this.
+    """
+    with naming(part.file), closing(items):
+        if part != Part(part.file) or part.file.size < AHEAD_BYTES:
+            yield from items
+            return
+        with ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(next, items, None)
+            while (item := coming.result()) is not None:
+                coming = thread.submit(next, items, None)
+                yield item
 
 
 def _cuts(source: Reading, file: RawFile, part_bytes: int) -> list[int]:
@@ -63,13 +82,23 @@ def _cuts(source: Reading, file: RawFile, part_bytes: int) -> list[int]:
             total += size
         return cuts
     can_seek = source.encoding == "utf-8" and not remote.is_http(origin_of(source))
-    if file.size <= part_bytes or not can_seek or file.format not in ("jsonl", "json"):
+    if file.size <= part_bytes or not can_seek or not _has_a_record_a_line(source, file):
         return []
+    return list(range(part_bytes, file.size, part_bytes))
+
+
+def _has_a_record_a_line(source: Reading, file: RawFile) -> bool:
+    if file.format not in ("jsonl", "json"):
+        return file.format == "text" and _document_per(source) == "line"
     with streams.open_utf8(source, file) as stream:
-        return list(range(part_bytes, file.size, part_bytes)) if _is_json_lines(file, stream) else []
+        return _is_json_lines(file, stream)
 
 
-def batches(source: Reading, part: Part, skip: int) -> Iterator[Batch]:
+def _document_per(source: Reading) -> str:
+    return source.document_per or ("line" if source.dataset else "file")
+
+
+def batches(source: Reading, part: Part, skip: int) -> Generator[Batch, None, None]:
     file = part.file
     # The table readers are imported late, so that a worker on JSON Lines loads neither Parquet nor Arrow's kernels.
     if file.format in ("parquet", "arrow"):
@@ -92,7 +121,7 @@ def batches(source: Reading, part: Part, skip: int) -> Iterator[Batch]:
 def _text_batches(source: Reading, part: Part, stream: BinaryIO, skip: int) -> Iterator[Batch]:
     kind = part.file.format
     if kind == "text":
-        yield from read_text(stream, source.document_per or ("line" if source.dataset else "file"), skip)
+        yield from read_text(stream, _document_per(source), part.start, part.stop, skip)
     elif kind in ("csv", "tsv"):
         yield from read_delimited(stream, source, "," if kind == "csv" else "\t", skip)
     else:

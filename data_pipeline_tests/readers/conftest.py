@@ -10,4 +10,5 @@ def small_limits(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(records, "BATCH_RECORDS", 7)
     monkeypatch.setattr(records, "MAX_DOCUMENT_BYTES", 4096)
     monkeypatch.setattr(reader, "PART_BYTES", 1024)
+    monkeypatch.setattr(reader, "AHEAD_BYTES", 512)
     monkeypatch.setattr(json_values, "_READ_BYTES", 50)

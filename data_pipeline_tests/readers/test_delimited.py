@@ -2,7 +2,7 @@ import csv
 import io
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_pipeline.errors import UserError
@@ -22,7 +22,7 @@ CLEAN = saved([HEADER, *ROWS])
 cell = st.text(st.sampled_from(list('ab7 ,;\t"\n\r\0é\u2028')), max_size=12)
 
 
-@settings(max_examples=80, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=80)
 @given(st.lists(st.tuples(cell, cell, cell), max_size=30), st.sampled_from(",;\t|"))
 def test_rows_match_a_plain_loop(tmp_path, small_limits, table, delimiter):
     path = write(tmp_path / "a.csv", saved([HEADER, *table], delimiter=delimiter, quoting=csv.QUOTE_ALL))

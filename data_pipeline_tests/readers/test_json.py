@@ -3,7 +3,7 @@ import json
 import tracemalloc
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_pipeline.errors import UserError
@@ -24,9 +24,7 @@ objects = st.fixed_dictionaries(
     {"text": st.text(max_size=30) | st.text(max_size=3).map(lambda text: text * 100)},
     optional={"id": st.text(max_size=3) | st.integers(), "extra": values},
 )
-quick = settings(
-    max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
-)
+quick = settings(max_examples=60)
 
 
 def expected(record, line):

@@ -2,12 +2,14 @@
 
 import gzip
 import json
+import threading
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from data_pipeline.errors import UserError
 from data_pipeline.readers.listing import list_source
 from data_pipeline.readers.reader import Part, read, split
 from data_pipeline_tests.readers.reading import json_lines, source_of, texts, write
@@ -44,6 +46,18 @@ def test_skipping_resumes_at_the_same_batch(mixed, small_limits, unit):
             sent = msgspec.json.decode(msgspec.json.encode(part), type=Part)
             for skip in (1, 3, len(whole)):
                 assert list(read(source, sent, skip=skip)) == whole[skip:]
+
+
+def test_reading_ahead_shows_no_fault_early_and_leaves_no_thread(tmp_path, small_limits):
+    source = source_of(write(tmp_path / "a.jsonl.gz", gzip.compress(json_lines(DOCUMENTS) + b"x" * 5000, 0)))
+    part, threads, found = Part(list_source(source).files[0]), threading.active_count(), []
+    with pytest.raises(UserError, match=r"a\.jsonl\.gz: line 101"):
+        for batch in read(source, part):
+            assert threading.active_count() == threads + 1
+            found += batch.table["text"].to_pylist()
+    assert len(found) > 80 and found == DOCUMENTS[: len(found)]
+    next(read(source, part))
+    assert threading.active_count() == threads
 
 
 def test_small_files_are_split_without_being_opened(mixed):

@@ -5,7 +5,9 @@ import gzip
 import pytest
 
 from data_pipeline.errors import UserError
-from data_pipeline_tests.readers.reading import batches, rows, texts, write
+from data_pipeline.readers.listing import list_source
+from data_pipeline.readers.reader import Part, read, split
+from data_pipeline_tests.readers.reading import batches, rows, source_of, texts, write
 
 TEXT = "\n  one é\ntwo \x0c\u2028 too\n \n\nthree\n"
 
@@ -31,6 +33,18 @@ def test_paragraphs_are_whole_across_batches(tmp_path, small_limits):
     found = rows(write(tmp_path / "a.txt", content), document_per="paragraph")
     assert [row["text"] for row in found] == paragraphs
     assert [row["line"] for row in found] == [content.split("\n").index(f"paragraph {n}") + 1 for n in range(1, 60)]
+
+
+def test_lines_are_read_in_parts_with_the_batches_of_one_pass(tmp_path, small_limits):
+    lines = ["é" * (number * 37 % 700) for number in range(100)]
+    source = source_of(write(tmp_path / "a.txt", "\ufeff" + "\r\n".join(lines)), document_per="line")
+    (file,) = list_source(source).files
+    assert len(split(source, file)) > 10 and batches(source) == list(read(source, Part(file)))
+    assert [(row["line"], row["text"]) for row in rows(source)] == [own for own in enumerate(lines, 1) if own[1]]
+
+
+def test_the_halves_of_a_character_on_two_lines_are_not_text(tmp_path):
+    assert texts(write(tmp_path / "a.txt", b"a\xc3\n\xa9b\nc"), document_per="line") == [None, None, "c"]
 
 
 def test_a_bad_line_costs_only_itself(tmp_path):

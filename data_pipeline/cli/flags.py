@@ -18,6 +18,11 @@ def new_parser(command: str, description: str) -> ArgumentParser:
     return ArgumentParser(f"data-pipeline {command}", "%(prog)s --input ... --output-prefix ... [flags]", description)
 
 
+def add_read_flag(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--read", nargs="+", action="extend", default=[], metavar="SETTING=VALUE", help="such as encoding=utf-16")
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise ArgumentTypeError(f"expected a whole number from 1, not '{text}'")

@@ -4,7 +4,7 @@ import os
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Sequence
 
-from data_pipeline.cli.flags import eod_of, new_parser, positive, reporting, say_written
+from data_pipeline.cli.flags import add_read_flag, eod_of, new_parser, positive, reporting, say_written
 from data_pipeline.errors import UserError
 from data_pipeline.execution.cluster import Cluster
 from data_pipeline.execution.shards import Workers
@@ -86,8 +86,8 @@ def merge(arguments: Sequence[str]) -> None:
 
 def _parse(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
     """With the flags that both tokenizing commands take."""
+    add_read_flag(parser)
     add = parser.add_argument
-    add("--read", nargs="+", action="extend", default=[], metavar="SETTING=VALUE", help="such as encoding=utf-16")
     add("--workers", type=positive, metavar="N", help="default: one for each core")
     add("--ray-address", metavar="ADDRESS", help="run on all of this Ray cluster")
     add("--cpus-per-ray-worker", type=positive, metavar="N", help="run on Ray, with N cores for each task")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from data_pipeline.cli.flags import eod_of, new_parser, positive, reporting, say_written
+from data_pipeline.cli.flags import add_read_flag, eod_of, new_parser, positive, reporting, say_written
 from data_pipeline.errors import UserError
 from data_pipeline.stages.megatron_tools.tokenizer_flags import add_tokenizer_flags
 
@@ -16,7 +16,7 @@ def preprocess_mmdata(arguments: Sequence[str]) -> None:
     add("--append-eod", action="store_true", help="cut each text to --pad-length, and fill it up with the EOD token")
     add("--pad-length", type=positive, metavar="N", help="needed with --append-eod")
     add("--follow-links", action="store_true", help="take images through links that lead out of the folder")
-    add("--read", nargs="+", action="extend", default=[], metavar="SETTING=VALUE", help="such as encoding=utf-16")
+    add_read_flag(parser)
     add_tokenizer_flags(parser)
     add = parser.add_argument_group("accepted, with no effect").add_argument
     add("--split-sentences", "--keep-newlines", action="store_true")

@@ -3,7 +3,7 @@ import pytest
 from nltk.tabdata import TabEncoder
 from nltk.tokenize.punkt import PunktTrainer
 
-from data_pipeline.readers import records
+from data_pipeline.readers import reader, records
 from data_pipeline.stages.megatron_tools import inputs
 from data_pipeline_tests import tiny
 
@@ -18,6 +18,7 @@ def in_its_folder(tmp_path, monkeypatch):
 def small_parts(monkeypatch):
     """Many parts of several batches each, from a few kilobytes."""
     monkeypatch.setattr(inputs, "PART_BYTES", 1024)
+    monkeypatch.setattr(reader, "AHEAD_BYTES", 256)
     monkeypatch.setattr(records, "BATCH_RECORDS", 7)
 
 

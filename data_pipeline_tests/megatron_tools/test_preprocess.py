@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from nltk.tokenize.punkt import PunktTokenizer
+from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer, PunktTokenizer
 
 from data_pipeline.errors import UserError
 from data_pipeline.stages.megatron_tools import sentences
@@ -65,6 +65,13 @@ def test_every_format_in_the_order_of_its_name(capsys):
     assert "skipped notes.pdf" in capsys.readouterr().err
     preprocess(*NULL, "--read", "document_per=line", input="raw/[eg].*")
     assert pair() == expected(["9", "", "12", "13"])
+
+
+def test_every_exclude_counts():
+    for number, name in enumerate(["test", "train", "valid"]):
+        write(f"raw/{name}.jsonl", [str(number)])
+    preprocess(*NULL, "--read", "exclude=test*", "exclude=valid*", input="raw")
+    assert pair() == expected(["1"])
 
 
 def test_a_file_of_any_name_is_json_lines():
@@ -133,6 +140,18 @@ def test_sentences(gpt2_flags, monkeypatch):
     assert pair("out/x_text_sentence") == written([["Ask Dr. Zed now.  ", "He left.\n\n", "Then what?"]])
     with pytest.raises(UserError, match="downloader punkt_tab"):
         preprocess(*gpt2_flags, "--split-sentences")
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.sampled_from([*'  \n..?")1A\xa0', "Dr", "st", "Louis", "end", "The", ". ", ". ", "e.g"])).map("".join)
+)
+def test_sentences_end_where_punkt_ends_them(text):
+    model = PunktParameters()
+    model.abbrev_types, model.collocations = {"dr", "e.g"}, {("st", "louis")}
+    split = sentences.splitter_of(sentences.Punkt(["dr", "e.g"], [("st", "louis")], [], {}, keep_newlines=False))
+    text += " Dr. Louis of St. Louis met A. Louis. The end."
+    assert split(text) == PunktSentenceTokenizer(model).tokenize(text)
 
 
 @pytest.mark.usefixtures("punkt")

@@ -31,8 +31,9 @@ def in_flags(message: str) -> str:
 
 
 def source_of(path: str, given: list[str], **defaults: str) -> Reading:
-    """`given` has the `SETTING=VALUE` words of `--read`."""
-    settings = dict(word.partition("=")[::2] for word in given)
+    """`given` has the `SETTING=VALUE` words of `--read`. Each `exclude` adds a glob."""
+    pairs = [word.partition("=")[::2] for word in given]
+    settings = dict(pairs) | {"exclude": [value for name, value in pairs if name == "exclude"]}
     if unknown := [name for name in settings if name not in READING_SETTINGS]:
         raise UserError(f"--read: '{unknown[0]}' is none of {', '.join(READING_SETTINGS)}.")
     try:

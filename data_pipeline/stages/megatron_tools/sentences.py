@@ -1,5 +1,6 @@
 """Sentence splitting with NLTK's Punkt, as Megatron does it."""
 
+import re
 from collections.abc import Callable
 from itertools import chain
 
@@ -16,6 +17,7 @@ from data_pipeline.readers.records import strings
 STRETCH = 1_000_000
 # A possible end of a sentence takes the white space after it along. Starting only at a word keeps the search linear.
 _END_WITH_SPACE = r"(?<!\S)\S*%(SentEndChars)s\s*(?=(?P<after_tok>%(NonWord)s|(?P<next_tok>\S+)))"
+_PLAIN_END = re.compile(r"([A-Za-z]{2,})\.[ \n]+[A-Za-z]")
 
 
 class Punkt(msgspec.Struct, frozen=True):
@@ -49,12 +51,20 @@ def splitter_of(punkt: Punkt) -> Callable[[str], list[str]]:
     class KeepingNewlines(PunktLanguageVars):
         _period_context_fmt = _END_WITH_SPACE
 
+    doubtful = {*punkt.abbreviations, *(first for first, _ in punkt.collocations)}
+
+    class Splitter(PunktSentenceTokenizer):
+        def text_contains_sentbreak(self, text: str) -> bool:
+            """Punkt always breaks after a plain word, but takes a long way to find that out."""
+            plain = _PLAIN_END.match(text)
+            return bool(plain and plain[1].lower() not in doubtful) or super().text_contains_sentbreak(text)
+
     model = PunktParameters()
     model.abbrev_types, model.sent_starters = set(punkt.abbreviations), set(punkt.starters)
     model.collocations = set(punkt.collocations)
     model.ortho_context.update(punkt.orthography)
     rules = KeepingNewlines() if punkt.keep_newlines else PunktLanguageVars()
-    split = PunktSentenceTokenizer(model, lang_vars=rules).tokenize
+    split = Splitter(model, lang_vars=rules).tokenize
     return lambda text: [found for at in range(0, len(text), STRETCH) for found in split(text[at : at + STRETCH])]
 
 

@@ -1,27 +1,27 @@
-"""Times `data-pipeline preprocess` beside two baselines, as whole processes, and checks that the ids are the same.
+"""`data-pipeline preprocess` beside two baselines, as whole processes that must write the same ids.
 
-    python -m benchmarks.preprocess CORPUS [--gigabytes N] [--tokenizers NAME...] [--only gpt2|refused]
-
-GPT-2 runs on the corpus repeated up to the given size. The tokenizers that gigatoken refuses run on the corpus once,
-since repeats would flatter a cache of words. T5's SentencePiece file has no such cache, and is so quick that on the
-corpus once it mostly shows the time to start, so it also runs on a quarter of the given size.
+GPT-2 runs on the corpus repeated up to a gigabyte, which helps both sides' gigatoken alike. The other tokenizers run on
+the corpus once, since their baseline has no cache of words that repeats would help.
 """
 
-import argparse
 import filecmp
 import sys
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 import loky
 import msgspec
 from huggingface_hub import hf_hub_download
 
-from benchmarks.processes import BIN, Usage, measure
+from benchmarks.comparison import Comparison
+from benchmarks.processes import BIN, measure
 from benchmarks.texts import texts_of
 
-GPT2 = "openai-community/gpt2"
-REFUSED = ["HuggingFaceTB/SmolLM2-135M", "google-bert/bert-base-uncased", "google-t5/t5-small"]
+GPT2, T5 = "openai-community/gpt2", "google-t5/t5-small"
+HUGGING_FACE = {"SmolLM2": "HuggingFaceTB/SmolLM2-135M", "BERT": "google-bert/bert-base-uncased", "T5": T5}
+LARGE_BYTES = 1e9
+ROUNDS = 3
 # Less than preprocess_data_fast.py does: it imports neither torch nor transformers, and writes no EOD and no index.
 GIGATOKEN_ALONE = """
 import sys
@@ -59,80 +59,55 @@ with multiprocessing.get_context("fork").Pool(int(workers)) as pool, open("peer.
 """
 
 
-def ours(folder: Path, *flags: str) -> Usage:
+def compare(corpus: str, folder: Path) -> Iterator[Comparison]:
+    lines = b"".join(msgspec.json.encode({"text": text}) + b"\n" for text in texts_of(corpus))
+    yield _beside_gigatoken(folder, _write_input(folder, lines, max(1, round(LARGE_BYTES / len(lines)))))
+    size = _write_input(folder, lines, 1)
+    for label, name in HUGGING_FACE.items():
+        yield _beside_a_pool(folder, size, label, "HuggingFaceTokenizer", name)
+    file = hf_hub_download(T5, "spiece.model")
+    yield _beside_a_pool(folder, size, "T5's SentencePiece file", "SentencePieceTokenizer", file)
+
+
+def _write_input(folder: Path, lines: bytes, copies: int) -> str:
+    with (folder / "in.jsonl").open("wb") as stream:
+        stream.writelines([lines] * copies)
+    return f"{len(lines) * copies / 1e6:,.0f} MB"
+
+
+def _beside_gigatoken(folder: Path, size: str) -> Comparison:
+    definition, vocabulary, merges = (hf_hub_download(GPT2, f) for f in ("tokenizer.json", "vocab.json", "merges.txt"))
+    flags = "GPT2BPETokenizer", "--vocab-file", vocabulary, "--merge-file", merges
+    rounds = [
+        (_peer(folder, GIGATOKEN_ALONE, definition), _ours(folder, *flags, "--append-eod")) for _ in range(ROUNDS)
+    ]
+    _ours(folder, *flags)  # As the peer writes it, without EOD.
+    _check_same(folder)
+    peer, own = map(median, zip(*rounds, strict=True))
+    return Comparison("`preprocess`, GPT-2", size, "gigatoken alone, in memory", peer, own)
+
+
+def _beside_a_pool(folder: Path, size: str, label: str, kind: str, name: str) -> Comparison:
+    flags = kind, "--tokenizer-model", name, "--append-eod"
+    _ours(folder, *flags)  # Downloads the tokenizer for both sides.
+    peer, own = _peer(folder, POOL_OF_LINES, name, loky.cpu_count()), _ours(folder, *flags)
+    _check_same(folder)
+    return Comparison(f"`preprocess`, {label}", size, "`preprocess_data.py`'s pool", peer, own)
+
+
+def _ours(folder: Path, *flags: str) -> float:
     command = BIN / "data-pipeline", "preprocess", "--input", "in.jsonl", "--output-prefix", "ours", "--tokenizer-type"
     for old in folder.glob("ours_*"):
         old.unlink()
-    return measure(*command, *flags, "--workers", loky.cpu_count(), folder=folder)
+    return measure(*command, *flags, folder=folder).seconds
 
 
-def peer(folder: Path, script: str, *arguments: object) -> Usage:
+def _peer(folder: Path, script: str, *arguments: object) -> float:
     (folder / "peer.py").write_text(script)
     (folder / "peer.bin").unlink(missing_ok=True)
-    return measure(sys.executable, "peer.py", *arguments, folder=folder)
+    return measure(sys.executable, "peer.py", *arguments, folder=folder).seconds
 
 
-def check_same(folder: Path) -> None:
+def _check_same(folder: Path) -> None:
     if not filecmp.cmp(folder / "peer.bin", folder / "ours_text_document.bin", shallow=False):
-        sys.exit("The ids differ.")
-
-
-def report(label: str, own: Usage, baseline: Usage) -> None:
-    print(f"{label:32} ours {own}   baseline {baseline}   ratio {baseline.seconds / own.seconds:.2f}", flush=True)
-
-
-def compare_gpt2(folder: Path, repeats: int) -> None:
-    definition, vocabulary, merges = (hf_hub_download(GPT2, f) for f in ("tokenizer.json", "vocab.json", "merges.txt"))
-    by_files = "GPT2BPETokenizer", "--vocab-file", vocabulary, "--merge-file", merges
-    runs = {
-        "baseline": lambda: peer(folder, GIGATOKEN_ALONE, definition),
-        "GPT2BPETokenizer": lambda: ours(folder, *by_files, "--append-eod"),
-        "HuggingFaceTokenizer": lambda: ours(folder, "HuggingFaceTokenizer", "--tokenizer-model", GPT2, "--append-eod"),
-    }
-    rounds = [{label: run() for label, run in runs.items()} for _ in range(repeats)]
-    medians = {label: sorted((own[label] for own in rounds), key=lambda u: u.seconds)[repeats // 2] for label in runs}
-    baseline = medians.pop("baseline")
-    for label, usage in medians.items():
-        report(label, usage, baseline)
-    ours(folder, *by_files)
-    check_same(folder)
-
-
-def compare_refused(folder: Path, name: str) -> None:
-    kind = "SentencePieceTokenizer" if name.endswith(".model") else "HuggingFaceTokenizer"
-    baseline = peer(folder, POOL_OF_LINES, name, loky.cpu_count())
-    report(Path(name).name, ours(folder, kind, "--tokenizer-model", name, "--append-eod"), baseline)
-    check_same(folder)
-
-
-def write_input(folder: Path, lines: bytes, size: float, baseline: str) -> None:
-    with (folder / "in.jsonl").open("wb") as stream:
-        stream.writelines([lines] * max(1, round(size / len(lines))))
-        print(f"{stream.tell() / 1e6:.0f} MB, against {baseline}")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("corpus", help="a file or folder of real text")
-    parser.add_argument("--gigabytes", type=float, default=1.0)
-    parser.add_argument("--repeats", type=int, default=3, help="of the GPT-2 runs, whose median is shown")
-    parser.add_argument("--tokenizers", nargs="+", help="Hugging Face names, and absolute paths of .model files")
-    parser.add_argument("--only", choices=("gpt2", "refused"))
-    arguments = parser.parse_args()
-    lines = b"".join(msgspec.json.encode({"text": text}) + b"\n" for text in texts_of(arguments.corpus))
-    with tempfile.TemporaryDirectory() as name:
-        folder, size = Path(name), arguments.gigabytes * 1e9
-        if arguments.only != "gpt2":
-            unigram = hf_hub_download(REFUSED[-1], "spiece.model")
-            write_input(folder, lines, 0, "preprocess_data.py's way of working")
-            for tokenizer in arguments.tokenizers or [*REFUSED, unigram]:
-                compare_refused(folder, tokenizer)
-            write_input(folder, lines, size / 4, "the same")
-            compare_refused(folder, unigram)
-        if arguments.only != "refused":
-            write_input(folder, lines, size, "gigatoken alone")
-            compare_gpt2(folder, arguments.repeats)
-
-
-if __name__ == "__main__":
-    main()
+        sys.exit("preprocess and its peer wrote different ids.")

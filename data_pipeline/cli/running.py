@@ -92,9 +92,8 @@ def _summarize(settings: Pipeline, builds: list[Build | MediaBuild], blend: Blen
     datasets = [dataset for build in builds if (dataset := build.published())]
     published = blend if isinstance(blend, Blend) and is_published(settings, blend) else None
     say_counts(datasets, published)
-    for dataset in datasets:
-        if isinstance(dataset, Dataset) and (limit := dataset.reading.get("limit")):
-            say(f"{dataset.source} is a trial: its limit is {limit:,} records.")
+    if trials := [own.source for own in datasets if isinstance(own, Dataset) and "limit" in own.reading]:
+        say(f"Read only up to a `limit`, as a trial: {', '.join(trials)}.")
     if settings.sources and not settings.scoring:
         say("Scoring is off.")
     say()

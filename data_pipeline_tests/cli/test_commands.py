@@ -171,7 +171,7 @@ def test_clean_keeps_what_is_used(project):
 def test_a_trial_is_marked_and_clean_spares_the_real_dataset(unscored):
     unscored.write("a.jsonl", tiny.texts(8))
     unscored.build()
-    assert "web is a trial" in unscored.command("run", "sources.web.limit=3")
+    assert "as a trial: web." in unscored.command("run", "sources.web.limit=3")
     assert unscored.current()["reading"] == {"limit": 3}
     assert "limit changed from 3" in unscored.command("clean", status=1)
     assert len(list(unscored.out.glob("web/datasets/*"))) == 2

@@ -54,7 +54,8 @@ def compute_selection(columns: Columns, corpus: Corpus, findings: list[str], nam
     write_tables(reasons_of(build, name), REASONS, reasons())
     dropped = dropped_in(counts)
     if not counts[Reason.KEPT]:
-        raise UserError(f"The rules keep none of the {counted(corpus.records, 'record')}: {list_dropped(dropped)}.")
+        nothing = f"The rules keep none of the {counted(corpus.records, 'record')}: {list_dropped(dropped)}."
+        raise UserError("\n  ".join([nothing, *findings]))
     rules = []
     for label, count in dropped.items():
         cut = examples.cut_of(reason := Reason[label.upper()])

@@ -30,8 +30,7 @@ class ExactSearch:
         for at in range(0, len(ids), _VECTORS_AT_ONCE):
             some = slice(at, at + _VECTORS_AT_ONCE)
             cosines = self._queries @ vectors[some].T
-            for row in np.flatnonzero(np.isin(self._keys, keys[some])):
-                cosines[row, keys[some] == self._keys[row]] = -np.inf
+            cosines[self._keys[:, None] == keys[some]] = -np.inf
             self._heap.add_result_subset(np.arange(len(cosines)), cosines, ids[some])
 
     def join(self, ids: np.ndarray, cosines: np.ndarray) -> None:

@@ -21,12 +21,12 @@ def blend_order(weights: np.ndarray, size: int, limits: np.ndarray) -> tuple[np.
 def shuffle(chance: np.random.RandomState, array: np.ndarray) -> None:
     """As `chance.shuffle(array)`, and leaves `chance` in the same state. Several times faster on a long array."""
     if not (1 < len(array) <= 2**32 and _worth_compiling(len(array), SHUFFLE_ABOVE)):
-        return chance.shuffle(array)
+        chance.shuffle(array)
+        return
     last = len(array) - 1
     while last:
         # Each swap takes at least one word, so none is drawn that NumPy would not draw.
         last = _compiled(_swap)(array, last, chance.randint(2**32, size=min(last, BLOCK), dtype=np.uint32))
-    return None
 
 
 def counted(turns: np.ndarray, members: int) -> list[int]:
@@ -39,12 +39,20 @@ def _take_turns(
     weights: np.ndarray, limits: np.ndarray, counts: np.ndarray, members: np.ndarray, numbers: np.ndarray
 ) -> None:
     """The member furthest behind its share goes next. A spent one counts as infinitely far ahead."""
+    behind = np.empty(len(weights))
+    # Floats from 0 up have the order of their bits, and only of integers is the maximum found many at a time.
+    bits = behind.view(np.int64)
     for step in range(len(members)):
-        due, chosen, furthest = float(max(step, 1)), 0, -np.inf
+        due, chosen, furthest = float(max(step, 1)), 0, -1
         for member in range(len(weights)):
-            behind = weights[member] * due - counts[member]
-            if behind > furthest:
-                chosen, furthest = member, behind
+            behind[member] = weights[member] * due - counts[member]
+        for member in range(len(weights)):
+            furthest = max(furthest, bits[member])
+        if furthest < 0:  # All are ahead, by rounding.
+            chosen = int(behind.argmax())
+        else:
+            while bits[chosen] != furthest:
+                chosen += 1
         members[step], numbers[step] = chosen, counts[chosen]
         counts[chosen] += 1
         if counts[chosen] == limits[chosen]:
@@ -70,6 +78,7 @@ def _swap(array: np.ndarray, last: int, words: np.ndarray) -> int:
 
 
 def _worth_compiling(steps: int, above: int) -> bool:
+    """Once numba is imported, any loop is."""
     return steps > above or _compiled.cache_info().currsize > 0
 
 

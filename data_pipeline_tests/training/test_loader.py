@@ -88,6 +88,14 @@ def test_a_state_of_another_order_is_refused(splits):
     assert len(loader) == 1
 
 
+def test_states_saved_by_earlier_releases_still_fit(tmp_path):
+    a, b = write_lengths(tmp_path / "a", [9, 3, 20, 8]), write_lengths(tmp_path / "b", [7, 7])
+    saved = ["6a5d14bd99a52bc16e89", "4823df23f1f68213ed35", "918d54ef5d212b78c175"]
+    for blend, identity in zip(([a], [a, b], [1, a, 2, b]), saved, strict=True):
+        train = build_gpt_datasets(blend, sequence_length=4, eod=EOD, split="100", samples=(30, 0, 0))[0]
+        train.loader(1).load_state_dict({"position": 5, "dataset": identity})
+
+
 def test_the_last_step_on_several_ranks(splits, monkeypatch):
     train, valid, _ = splits()
     assert [len(rows(train.loader(5, rank=rank, world_size=4))) for rank in range(4)] == [10] * 4

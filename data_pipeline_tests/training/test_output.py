@@ -74,6 +74,12 @@ def test_the_budget_and_caps_hold_for_what_the_split_leaves(built):
         opened(built, "blend.token_budget=15")
 
 
+@pytest.mark.parametrize("budget", range(15_000, 16_000, 170))
+def test_rounding_passes_a_cap_by_less_than_one_sample_for_each_source(built, budget):
+    train = opened(built, "sources.web.weight=0.9", "sources.web.max_epochs=2", f"blend.token_budget={budget}")[0]
+    assert abs(train.mix()[0]["tokens"] - 2 * train.members[0].part.tokens) < len(NAMES) * LENGTH
+
+
 def test_a_lone_training_source_beside_held_out_ones_keeps_to_the_budget_and_the_cap(built):
     held = "sources.wiki.use_for=valid", "sources.code.use_for=test"
     train = opened(built, *held, "blend.token_budget=800")[0]

@@ -108,6 +108,18 @@ def test_the_compiled_loops_equal_megatrons_and_numpys(tmp_path, monkeypatch):
         assert np.array_equal(got, expected) and chances[0].rand() == chances[1].rand()
 
 
+@given(st.lists(st.tuples(st.sampled_from([0.1, 0.25, 1 / 3]) | st.floats(0, 1), st.integers(0, 9)), min_size=1))
+def test_turns_go_to_the_member_furthest_behind(members):
+    """These weights need not add up to 1, so all members may be ahead."""
+    weights, limits = map(np.array, zip(*members, strict=True))
+    expected, counts = [], np.zeros(len(members), int)
+    for step in range(limits.sum()):
+        chosen = np.where(counts < limits, weights * max(step, 1) - counts, -np.inf).argmax()
+        expected.append([chosen, counts[chosen]])
+        counts[chosen] += 1
+    assert np.transpose(loops.blend_order(weights, int(limits.sum()), limits)).tolist() == expected
+
+
 def test_windows_name_the_sequences_that_they_touch(tmp_path):
     prefixes = [write_documents(tmp_path / str(n), [[[n * 10 + i] * i] for i in range(9)]) for n in range(2)]
     dataset = build(prefixes)[0]

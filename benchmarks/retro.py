@@ -1,11 +1,10 @@
-"""Times the embedder beside a plain `transformers` loop, and measures the default index against exact search.
+"""The embedder beside `transformers`, and the default index against exact search.
 
-    python -m benchmarks.retro embedding --corpus raw/web
-    python -m benchmarks.retro embedding --chunks 100000    # random weights of the default model's shape
+    python -m benchmarks.retro embedding
     python -m benchmarks.retro recall --corpus raw/web raw/wiki --output /tmp/retro
 
-Without `--corpus`, `embedding` downloads nothing, and needs only torch, transformers and NumPy. `recall` runs the
-pipeline's own stages; the embeddings in `--output` are used again by a later call.
+`embedding` uses random weights of the default model's shape, so it runs on a GPU host with only torch, transformers and
+NumPy. `recall` runs the pipeline's own stages; the embeddings in `--output` are used again by a later call.
 """
 
 import argparse
@@ -15,26 +14,40 @@ import random
 import re
 import string
 import tempfile
-import time
+import timeit
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
-from statistics import median
 
 import numpy as np
 import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerFast
 
-from benchmarks.scoring import timed
+from benchmarks.comparison import Comparison
 from data_pipeline.retro.embedder import Embedder
-from data_pipeline.scoring.hardware import find_devices, usable_cores
+from data_pipeline.scoring.hardware import find_devices, has_native_bf16
 from data_pipeline.scoring.loading import quiet
 
 MODEL, TOKENIZER = "sentence-transformers/all-MiniLM-L6-v2", "openai-community/gpt2"
 MINILM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6, "num_attention_heads": 12}
+CHUNKS, ROUNDS = 1024, 3
+
+
+def compare(corpus: str, folder: Path) -> Iterator[Comparison]:
+    """The peer sorts texts by length, as Sentence Transformers does, and runs in bf16 where the CPU has it."""
+    from data_pipeline.stages.pretrained import MODEL_FILES, download
+
+    files, texts = download(MODEL, MODEL_FILES, "model"), real_chunks(corpus, CHUNKS)
+    precision, dtype = ("bf16", torch.bfloat16) if has_native_bf16(torch.device("cpu")) else ("fp32", torch.float32)
+    with quiet():
+        model, tokenizer = AutoModel.from_pretrained(files, dtype=dtype), AutoTokenizer.from_pretrained(files)
+    with Embedder(files, pooling="mean", device="cpu") as embedder:
+        seconds = best_seconds(partial(sorted_loop, model, tokenizer), embedder.embed, texts)
+    peer = f"`transformers` in {precision}, sorted by length"
+    yield Comparison("Retro's embeddings", f"{len(texts):,} chunks, all-MiniLM-L6-v2", peer, *seconds)
 
 
 def save_random_encoder(folder: Path, family: str = "bert", vocabulary: int = 8000, **shape: object) -> Path:
@@ -54,25 +67,41 @@ def save_random_encoder(folder: Path, family: str = "bert", vocabulary: int = 80
 
 
 @torch.inference_mode()
-def plain_loop(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, texts: Sequence[str]) -> np.ndarray:
-    """As the model's card has it: fp32, padded batches of 128, and the mean over real tokens."""
+def plain_loop(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, texts: Sequence[str], size: int = 128
+) -> np.ndarray:
+    """As the model's card has it: padded batches, and the mean over real tokens."""
     vectors = []
-    for at in range(0, len(texts), 128):
-        batch = tokenizer(texts[at : at + 128], padding=True, truncation=True, max_length=256, return_tensors="pt")
+    for at in range(0, len(texts), size):
+        batch = tokenizer(texts[at : at + size], padding=True, truncation=True, max_length=256, return_tensors="pt")
         batch = batch.to(model.device)
         mask = batch["attention_mask"][..., None]
-        mean = (model(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)
+        mean = (model(**batch).last_hidden_state.float() * mask).sum(1) / mask.sum(1)
         vectors.append(torch.nn.functional.normalize(mean).cpu().numpy())
     return np.concatenate(vectors)
 
 
-def real_chunks(corpora: Iterable[str], count: int) -> list[str]:
-    """Whole documents in random order, as in a published dataset, cut every 64 of GPT-2's tokens."""
+def sorted_loop(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, texts: Sequence[str]) -> np.ndarray:
+    order = np.argsort([len(ids) for ids in tokenizer(texts)["input_ids"]])
+    return plain_loop(model, tokenizer, [texts[row] for row in order], 32)[np.argsort(order)]
+
+
+def best_seconds(peer: Callable, own: Callable, texts: list[str]) -> list[float]:
+    """The sides take turns after a first, untimed round, whose vectors must agree."""
+    expected, vectors = peer(texts), own(texts)
+    assert (expected * vectors).sum(1)[vectors.any(axis=1)].min() > 0.995
+    rounds = [[timeit.timeit(partial(side, texts), number=1) for side in (peer, own)] for _ in range(ROUNDS)]
+    return np.min(rounds, axis=0).tolist()
+
+
+def real_chunks(corpus: str, count: int) -> list[str]:
+    """From documents in random order, as in a published dataset, cut every 64 of GPT-2's tokens."""
     from benchmarks.texts import texts_of
 
-    texts, gpt2 = [text for path in corpora for text in texts_of(path)], AutoTokenizer.from_pretrained(TOKENIZER)
+    texts, gpt2 = list(itertools.islice(texts_of(corpus), 20_000)), AutoTokenizer.from_pretrained(TOKENIZER)
     random.Random(0).shuffle(texts)
-    chunks = (gpt2.decode(ids[at : at + 64]) for ids in map(gpt2.encode, texts) for at in range(0, len(ids), 64))
+    documents = (gpt2.encode(text, verbose=False) for text in texts)
+    chunks = (gpt2.decode(ids[at : at + 64]) for ids in documents for at in range(0, len(ids), 64))
     return list(itertools.islice(filter(str.strip, chunks), count))
 
 
@@ -82,36 +111,17 @@ def documentation_chunks(count: int) -> list[str]:
 
 
 def time_embedding(arguments: argparse.Namespace, scratch: Path) -> None:
-    if arguments.corpus:
-        from huggingface_hub import snapshot_download
-
-        wanted = ["*.json", "*.txt", "model.safetensors"]
-        folder = Path(snapshot_download(arguments.model, allow_patterns=wanted))
-        texts = real_chunks(arguments.corpus, arguments.chunks)
-    else:
-        folder, texts = save_random_encoder(scratch, **MINILM), documentation_chunks(arguments.chunks)
-    device = find_devices(arguments.device)[0]
-    torch.set_num_threads(arguments.workers)
+    folder, texts = save_random_encoder(scratch, **MINILM), documentation_chunks(arguments.chunks)
+    device = find_devices("auto")[0]
     model, tokenizer = AutoModel.from_pretrained(folder, dtype=torch.float32), AutoTokenizer.from_pretrained(folder)
-    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{arguments.workers} CPU cores"
-    print(f"{arguments.model if arguments.corpus else 'random weights'} on {hardware}: {len(texts):,} chunks")
-    with Embedder(folder, device=str(device), precision=arguments.precision, workers=arguments.workers) as embedder:
+    with Embedder(folder, device=str(device)) as embedder:
 
         def in_blocks(texts: list[str]) -> np.ndarray:
             return np.concatenate([embedder.embed(texts[at : at + 16_384]) for at in range(0, len(texts), 16_384)])
 
-        plain = partial(plain_loop, model.to(device), tokenizer)
-        sides = {"plain loop, fp32": plain, f"embedder, {embedder.precision}": in_blocks}
-        for side in sides.values():
-            side(texts[:128])
-        rounds = [[timed(partial(side, texts)) for side in sides.values()] for _ in range(arguments.rounds)]
-    for name, results in zip(sides, zip(*rounds, strict=True), strict=True):
-        print(f"{name:18} {len(texts) / median(seconds for seconds, _ in results):9,.0f} chunks/s")
-    (_, expected), (_, vectors) = rounds[-1]
-    cosines = (expected * vectors).sum(1)[vectors.any(axis=1)]
-    ratios = [theirs / ours for (theirs, _), (ours, _) in rounds]
-    print(f"ratio {median(ratios):.2f} (rounds: {', '.join(f'{ratio:.2f}' for ratio in ratios)})")
-    print(f"cosine with the plain loop: {np.median(cosines):.5f} (median), {cosines.min():.5f} (worst)")
+        peer, own = best_seconds(partial(plain_loop, model.to(device), tokenizer), in_blocks, texts)
+    print(f"Chunks a second on {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'the CPU'}")
+    print(f"plain loop, fp32: {len(texts) / peer:,.0f}; embedder, {embedder.precision}: {len(texts) / own:,.0f}")
 
 
 def measure_recall(arguments: argparse.Namespace, scratch: Path) -> None:
@@ -126,12 +136,11 @@ def measure_recall(arguments: argparse.Namespace, scratch: Path) -> None:
         "output": str(Path(arguments.output or scratch / "out").absolute()),
         "tokenizer": {"name": TOKENIZER},
         "scoring": None,
-        "execution": {"device": arguments.device, "workers": arguments.workers},
         "sources": {Path(path).name: {"path": str(Path(path).absolute())} for path in arguments.corpus},
-        "retro": {"sequence_length": 2048, "model": arguments.model, "precision": arguments.precision},
+        "retro": {"sequence_length": 2048, "index": arguments.index},
     }
     (scratch / "pipeline.yaml").write_text(json.dumps(given))
-    settings = load_settings(scratch / "pipeline.yaml", [f"retro.index={arguments.index}"] if arguments.index else [])
+    settings = load_settings(scratch / "pipeline.yaml")
     for name in settings.sources:
         with open_build(settings, name) as build:
             chain.index(build)
@@ -139,30 +148,24 @@ def measure_recall(arguments: argparse.Namespace, scratch: Path) -> None:
             if meter := build.meters.get("embedding"):
                 print(f"{name}: embedded {meter.done:,} chunks, {meter.rate:,.0f} a second", flush=True)
     publish_blend(settings)
-    start = time.perf_counter()
     index = build_index(settings)
-    size = index.file.size
-    print(f"{index.factory}: {index.chunks:,} chunks in {size / 1e6:.0f} MB, {time.perf_counter() - start:.0f} s")
+    print(f"{index.factory}: {index.chunks:,} chunks in {index.file.size / 1e6:.0f} MB")
     print(f"recall at 10: {index.recall:.3f}, with nprobe {index.nprobe}, on {index.queries:,} queries")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=["embedding", "recall"])
-    parser.add_argument("--corpus", nargs="+", help="folders or files that the pipeline reads")
-    parser.add_argument("--model", default=MODEL, help="a hub name, of a model that takes the mean")
-    parser.add_argument("--chunks", type=int, default=2048, help="for embedding: how many in each round")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--output", help="for recall: the pipeline's output folder (default: a temporary one)")
-    parser.add_argument("--index", help="for recall: a FAISS factory string instead of the default")
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--precision", default="auto")
-    parser.add_argument("--workers", type=int, default=usable_cores(), help="CPU cores, for both sides")
+    parts = parser.add_subparsers(required=True)
+    embedding, recall = parts.add_parser("embedding"), parts.add_parser("recall")
+    embedding.set_defaults(run=time_embedding)
+    embedding.add_argument("--chunks", type=int, default=CHUNKS, help="how many in each round")
+    recall.set_defaults(run=measure_recall)
+    recall.add_argument("--corpus", nargs="+", required=True, help="folders or files that the pipeline reads")
+    recall.add_argument("--output", help="the pipeline's output folder (default: a temporary one)")
+    recall.add_argument("--index", help="a FAISS factory string instead of the default")
     arguments = parser.parse_args()
-    if arguments.part == "recall" and not arguments.corpus:
-        parser.error("recall needs --corpus")
     with quiet(), tempfile.TemporaryDirectory() as scratch:
-        (time_embedding if arguments.part == "embedding" else measure_recall)(arguments, Path(scratch))
+        arguments.run(arguments, Path(scratch))
 
 
 if __name__ == "__main__":

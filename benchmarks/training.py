@@ -1,17 +1,15 @@
-"""Times the training side beside its peers, after imports: batches, index building and streamed text.
-
-    python -m benchmarks.training CORPUS [--tokenizer NAME]
+"""The training side beside its peers, after imports: batches, index building and streamed text.
 
 The datasets have the document lengths of the real text. It needs megatron-core, and 1 GB of scratch space.
 """
 
-import argparse
 import logging
+import random
 import shutil
-import tempfile
-import time
+import timeit
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -22,8 +20,10 @@ import torch
 from torch.utils.data import DataLoader
 from transformers import AutoTokenizer
 
+from benchmarks.comparison import Comparison
 from benchmarks.texts import texts_of
 from data_pipeline.formats.megatron import IndexWriter
+from data_pipeline.scoring.hardware import usable_cores
 from data_pipeline.training import TextLoader, build_gpt_datasets
 from data_pipeline.training.collation import groups
 
@@ -32,11 +32,27 @@ with warnings.catch_warnings(action="ignore"):
     from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
     from megatron.core.datasets.utils import get_blend_from_list
 
+TOKENIZER, EOD = "openai-community/gpt2", 50256
 LENGTH, SEED, ROUNDS = 2048, 1234, 3
+BATCH_SIZE, INDEXED_SAMPLES = 8, 10**7
 DEFAULTS = {"reset_position_ids": False, "reset_attention_mask": False, "eod_mask_loss": False}
-NO_MASK = DEFAULTS | {"reset_position_ids": True, "eod_mask_loss": True, "create_attention_mask": False}
-# With the samples to time: a mask makes them far slower.
-SETTINGS = {"no mask": (NO_MASK, 8192), "defaults": (DEFAULTS, 512), "all on": (dict.fromkeys(DEFAULTS, True), 128)}
+RESETS = DEFAULTS | {"reset_position_ids": True, "eod_mask_loss": True}
+
+
+def compare(corpus: str, folder: Path) -> Iterator[Comparison]:
+    logging.getLogger("megatron").setLevel(logging.ERROR)
+    texts = list(dict.fromkeys(islice(texts_of(corpus), 20_000)))
+    random.Random(0).shuffle(texts)
+    tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
+    encoded = tokenizer(texts[:1000], add_special_tokens=False, verbose=False)["input_ids"]
+    documents = [np.array([*ids, EOD], np.int32) for ids in encoded]
+
+    blend = weighted([write_dataset(folder / f"text{number}", documents, 20_000_000) for number in range(3)])
+    yield batches("GPT batches, no attention mask", blend, 16_384, RESETS | {"create_attention_mask": False})
+    yield batches("GPT batches, masked by document", blend, 256, RESETS | {"reset_attention_mask": True})
+    for members in (3, 100):
+        yield indices(folder / f"blend{members}", documents, members)
+    yield stream(texts[:8000])
 
 
 def write_dataset(prefix: Path, documents: list[np.ndarray], tokens: int, *, hollow: bool = False) -> str:
@@ -56,98 +72,73 @@ def weighted(prefixes: list[str]) -> list[str]:
     return [word for number, prefix in enumerate(prefixes) for word in (str(number + 3), prefix)]
 
 
-def ours(blend: list[str], samples: int, eod: int, **options):
+def ours(blend: list[str], samples: int, **options):
     sizes = samples, 0, 0
-    return build_gpt_datasets(blend, sequence_length=LENGTH, eod=eod, split="100", samples=sizes, **options)[0]
+    return build_gpt_datasets(blend, sequence_length=LENGTH, eod=EOD, split="100", samples=sizes, **options)[0]
 
 
-def megatron(blend: list[str], samples: int, eod: int, **options):
-    tokenizer = SimpleNamespace(eod=eod, eos=eod, vocab_size=1 << 17, special_tokens_dict={}, unique_identifiers={})
+def megatron(blend: list[str], samples: int, **options):
+    tokenizer = SimpleNamespace(eod=EOD, eos=EOD, vocab_size=1 << 17, special_tokens_dict={}, unique_identifiers={})
     given = {"random_seed": SEED, "sequence_length": LENGTH, "split": "100", "tokenizer": tokenizer}
-    config = GPTDatasetConfig(blend=get_blend_from_list(blend), **given, **options)
+    config = GPTDatasetConfig(blend=get_blend_from_list(blend), **given, **DEFAULTS | options)
     return BlendedMegatronDatasetBuilder(GPTDataset, [samples, 0, 0], lambda: True, config).build()[0]
 
 
-def timed(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+def best_seconds(*sides: Callable[[], object], before: Callable[[], object] = lambda: None) -> list[float]:
+    """The sides take turns, and each keeps its best round. `before` runs before each turn, and is not timed."""
+
+    def turn(side: Callable[[], object]) -> float:
+        before()
+        return timeit.timeit(side, number=1)
+
+    return np.min([[turn(side) for side in sides] for _ in range(ROUNDS)], axis=0).tolist()
 
 
-def rates(count: int, *sides: Callable[[], Iterable]) -> str:
-    """The sides take turns, and each keeps its best round. The first is the peer."""
-    seconds = [[timed(lambda side=side: sum(1 for _ in side())) for side in sides] for _ in range(ROUNDS)]
-    peer, own = count / np.min(seconds, axis=0)
-    return f"{peer:9,.0f} {own:9,.0f}  ratio {own / peer:.1f}"
+def agree(own: dict, peer: dict) -> bool:
+    return all(torch.equal(own[key], peer[key]) for key in peer)
 
 
-def batches(folder: Path, documents: list[np.ndarray], eod: int) -> None:
-    blend = weighted([write_dataset(folder / f"text{number}", documents, 20_000_000) for number in range(3)])
-    print("Samples a second: megatron-core in a DataLoader, dataset.loader")
-    for name, (options, samples) in SETTINGS.items():
-        peer, own = megatron(blend, samples, eod, **options), ours(blend, samples, eod, **options)
-        expected, got = next(iter(DataLoader(peer, 32))), next(iter(own.loader(32)))
-        assert all(torch.equal(got[key], expected[key]) for key in expected)
-        for size in (1, 8, 32):
-            sides = [partial(islice, loader, samples // size) for loader in (DataLoader(peer, size), own.loader(size))]
-            print(f"  {name + f', batches of {size}':32}{rates(samples, *sides)}")
+def batches(job: str, blend: list[str], samples: int, options: dict) -> Comparison:
+    peer = DataLoader(megatron(blend, samples, **options), BATCH_SIZE)
+    own = ours(blend, samples, **options).loader(BATCH_SIZE)
+    assert all(map(agree, islice(own, 16), peer))
+    seconds = best_seconds(partial(deque, peer, 0), partial(deque, own, 0))
+    return Comparison(job, f"{samples:,} samples of {LENGTH:,} tokens", "megatron-core in a `DataLoader`", *seconds)
 
 
-def indices(folder: Path, documents: list[np.ndarray], eod: int) -> None:
-    print("Seconds to build indices: megatron-core, build_gpt_datasets without and with a cache to fill")
-    for members, samples in ((1, 10**7), (3, 10**7), (100, 10**7), (3, 10**4)):
-        scratch = Path(tempfile.mkdtemp(dir=folder))
-        tokens = samples * LENGTH // members // 2
-        prefixes = [write_dataset(scratch / str(number), documents, tokens, hollow=True) for number in range(members)]
-        given = weighted(prefixes) if members > 1 else prefixes, samples, eod
-        own, peer = timed(partial(ours, *given)), timed(partial(megatron, *given, **DEFAULTS))
-        cached = timed(partial(ours, *given, cache=scratch / "cache"))
-        print(
-            f"  {f'{samples:,} samples from {members}':32}{peer:9.3f} {own:9.3f} {cached:9.3f}  ratio {peer / own:.1f}"
-        )
-        shutil.rmtree(scratch)
+def indices(folder: Path, documents: list[np.ndarray], members: int) -> Comparison:
+    """Over two epochs. Both sides fill an empty cache, and the peer has the better of one thread and one a core."""
+
+    def empty_caches() -> None:
+        for cache in filter(Path.is_dir, folder.iterdir()):
+            shutil.rmtree(cache)
+
+    folder.mkdir()
+    tokens = INDEXED_SAMPLES * LENGTH // members // 2
+    blend = weighted([write_dataset(folder / f"part{n}", documents, tokens, hollow=True) for n in range(members)])
+    own = partial(ours, blend, INDEXED_SAMPLES, cache=folder / "cache")
+    peers = [partial(megatron, blend, INDEXED_SAMPLES, num_dataset_builder_threads=n) for n in {1, usable_cores()}]
+    got, expected = own(), peers[0]()
+    assert np.array_equal(got.turns, [expected.dataset_index, expected.dataset_sample_index])
+    for member, theirs in zip(got.members, expected.datasets, strict=True):
+        assert np.array_equal(member.order, theirs.document_index)
+        assert np.array_equal(member.samples, theirs.shuffle_index)
+    own_seconds, *peer_seconds = best_seconds(own, *peers, before=empty_caches)
+    shutil.rmtree(folder)
+    given = f"{INDEXED_SAMPLES:,} samples from {members} datasets"
+    return Comparison("Sample indices", given, "megatron-core", min(peer_seconds), own_seconds)
 
 
-def plain_batches(texts: list[str], tokenizer, at_once: int) -> Iterator[dict]:
-    """GaLore's way is one text a call; whole batches a call are the quickest that transformers offers."""
-    for group in groups(texts, 32):
-        options = {"max_length": 256, "truncation": True, "padding": "max_length", "return_tensors": "pt"}
-        parts = [tokenizer(some, **options) for some in groups(group, at_once)]
-        yield {key: torch.cat([part[key] for part in parts]) for key in ("input_ids", "attention_mask")}
-
-
-def streams(texts: list[str], tokenizer) -> None:
-    """Set-up counts. No text comes twice, which would flatter a tokenizer's cache."""
-    print("Texts a second, padded to 256, and seconds to the first batch")
-    for name, start in {
-        "transformers, a text a call": lambda: plain_batches(texts, tokenizer, 1),
-        "transformers, 32 texts a call": lambda: plain_batches(texts, tokenizer, 32),
-        "TextLoader": lambda: iter(TextLoader(texts, tokenizer, batch_size=32, max_length=256)),
-    }.items():
-        started = time.perf_counter()
-        next(stream := start())
-        set_up = time.perf_counter() - started
-        rest = timed(partial(list, stream))
-        print(f"  {name:32}{len(texts) / (set_up + rest):9,.0f} {set_up:9.2f}")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("corpus", help="a file or folder of real text")
-    parser.add_argument("--tokenizer", default="openai-community/gpt2")
-    arguments = parser.parse_args()
-    logging.getLogger("megatron").setLevel(logging.ERROR)
-    tokenizer = AutoTokenizer.from_pretrained(arguments.tokenizer)
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    texts, eod = list(dict.fromkeys(islice(texts_of(arguments.corpus), 10_000))), tokenizer.eos_token_id
-    encoded = tokenizer(texts[:2000], add_special_tokens=False, verbose=False)["input_ids"]
-    documents = [np.array([*ids, eod], np.int32) for ids in encoded]
-    print(f"{len(texts):,} texts; {np.mean([len(ids) for ids in documents]):,.0f} tokens a document")
-    with tempfile.TemporaryDirectory() as folder:
-        batches(Path(folder), documents, eod)
-        indices(Path(folder), documents, eod)
-    streams(texts, tokenizer)
-
-
-if __name__ == "__main__":
-    main()
+def stream(texts: list[str]) -> Comparison:
+    """One round, with `TextLoader`'s set-up. No text comes twice, which would flatter a tokenizer's cache."""
+    tokenizer = AutoTokenizer.from_pretrained(TOKENIZER, pad_token="<|endoftext|>", split_special_tokens=True)
+    # Whole batches a call are the quickest that transformers offers.
+    padded = partial(tokenizer, max_length=256, truncation=True, padding="max_length", return_tensors="pt")
+    own, peer = [], []
+    own_seconds = timeit.timeit(
+        lambda: own.extend(TextLoader(texts, tokenizer, batch_size=32, max_length=256)), number=1
+    )
+    peer_seconds = timeit.timeit(lambda: peer.extend(map(padded, groups(texts, 32))), number=1)
+    assert len(own) == len(peer) and all(map(agree, own, peer))
+    given = f"{len(texts):,} texts, cut or padded to 256 tokens"
+    return Comparison("Batches from streamed text", given, "`transformers`, a batch a call", peer_seconds, own_seconds)

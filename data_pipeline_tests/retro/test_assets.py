@@ -1,12 +1,14 @@
 """Retro as users reach it: through Dagster, the commands and the manual."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
+from benchmarks import retro as benchmark
 from data_pipeline.cli.app import app
 from data_pipeline.errors import UserError
 from data_pipeline.orchestration.project import JOB, build_definitions
@@ -59,6 +61,20 @@ def test_run_adds_retro_to_a_finished_output_and_the_manuals_examples_work(retro
     names = {}
     exec(blocks("docs/retro.md", "python")[0], names)
     assert names["batch"]["neighbor_tokens"].shape == (4, 32, 2, 128)
+    assert command(retro, *shlex.split(blocks("docs/retro.md", "sh")[0])[1:]).count("web: a.jsonl, line") == 3
+
+
+@pytest.mark.hub
+def test_the_manuals_measurements_run(retro, monkeypatch, capsys):
+    retro.write("a.jsonl", tiny.texts(20))
+    monkeypatch.chdir(retro.folder)
+    for line in "".join(blocks("docs/retro.md", "sh")).splitlines():
+        if line.startswith("python -m benchmarks.retro"):
+            monkeypatch.setattr(
+                "sys.argv", line.replace("32768", "4").replace("WEB WIKI CODE EUROPARL", "raw/web").split()[2:]
+            )
+            benchmark.main()
+    assert re.search(r"recall at 10: 1\.000.*embedder, ", capsys.readouterr().out, re.DOTALL)
 
 
 def test_verify_names_each_fault_and_its_advice_mends_it(retro):
@@ -82,6 +98,18 @@ def test_verify_names_each_fault_and_its_advice_mends_it(retro):
         assert ([file.read_bytes() for file in files], verify()) == (sound, [])
     embed(retro, "blend.token_budget=1K")
     assert verify() == [home / "current.json"]
+
+
+def test_search_names_the_record_of_every_hit_in_several_sources(retro, monkeypatch):
+    monkeypatch.setattr("data_pipeline.store.tables.GROUP_ROWS", 4)
+    texts = {"web": tiny.texts(10), "code": tiny.texts(10, seed=1)}
+    retro.configure(sources={name: {"path": f"raw/{name}"} for name in texts})
+    for name, own in texts.items():
+        retro.write("a.jsonl", own, source=name)
+    run(retro, "retro.split=100")
+    hits = search(retro.settings(), "class", 10_000)
+    assert {(hit.source, hit.row) for hit in hits} == {(name, row) for name in texts for row in range(10)}
+    assert all(hit.text.strip("\ufffd") in texts[hit.source][hit.line - 1] for hit in hits)
 
 
 def test_search_traces_a_chunk_to_its_line_and_refuses_what_it_cannot_answer(retro):

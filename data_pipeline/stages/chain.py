@@ -145,8 +145,8 @@ def _curated(build: Build) -> Curated | None:
 
 def _columns(build: Build, scores: Scores | None = None) -> Columns:
     files, _ = _corpus(build)
-    _curated(build)
-    columns = Columns(build, files, _encoded(build, training_tokenizer(build)), framing(build).length, scores)
+    curated, encoded = _curated(build), _encoded(build, training_tokenizer(build))
+    columns = Columns(build, files, encoded, framing(build).length, curated, scores)
     columns.prepare()
     return columns
 
@@ -162,7 +162,6 @@ def _selection(build: Build) -> Selection:
     files, corpus = _corpus(build)
 
     def compute(name: str) -> Selection:
-        curated = _curated(build)
-        return compute_selection(_columns(build, _scores(build)), corpus, curated.notes if curated else [], name)
+        return compute_selection(_columns(build, _scores(build)), corpus, name)
 
     return _once(build, build.fingerprints(files.corpus).selection, Selection, compute)

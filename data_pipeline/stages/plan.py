@@ -7,6 +7,7 @@ from data_pipeline.progress import byte_size, compact, counted, duration
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.readers.names import compression_of
 from data_pipeline.stages.build import Build
+from data_pipeline.stages.curation.inputs import Curated
 from data_pipeline.stages.exports.published import wanted_exports
 from data_pipeline.stages.multimodal.source import MediaBuild
 from data_pipeline.stages.rates import last_rate
@@ -69,8 +70,7 @@ def plan(build: Build | MediaBuild) -> Plan:
         steps["raw_corpus"] = f"read {counted(len(unread), 'file')} ({size}){limit}" if unread else "recount"
     if not encoded or unread:
         steps["tokenized_corpus"] = "tokenize what is new" if encoded else "tokenize"
-    curation = last and same_files and build.fingerprints(last.corpus).curation
-    if build.curation.is_on and not (curation and build.result(f"{curation}.json").size()):
+    if build.curation.is_on and not (same_files and _curated(build, last)):
         steps["curated_corpus"] = "measure what is new, and apply the rules"
     if scoring := _scoring(build, last) if build.model else None:
         steps["perplexity_scores"] = f"score {scoring}"
@@ -83,6 +83,11 @@ def _encoded(build: Build, last: Files | None, *, model: bool) -> Encoded | None
     if not last or not (tokenizer := stored_tokenizer(build, model=model)):
         return None
     return load_manifest(build.result(f"{encoded_name(last.corpus, tokenizer.spec.encoding)}.json"), Encoded)
+
+
+def _curated(build: Build, last: Files | None) -> Curated | None:
+    name = last and build.fingerprints(last.corpus).curation
+    return load_manifest(build.result(f"{name}.json"), Curated) if name else None
 
 
 def _scoring(build: Build, last: Files | None) -> ToScore | None:
@@ -101,7 +106,8 @@ def _scoring(build: Build, last: Files | None) -> ToScore | None:
         return None
     # A file that was read before may still hold texts that have scores.
     at_most = build.settings.scoring.adaptive or any(file.name in read for file in unread)
-    at_most |= bool(guessed and (build.curation.is_on or build.sampling.bounded))
+    at_most |= bool(guessed and build.sampling.bounded)
+    at_most |= build.curation.is_on and bool(guessed or not _curated(build, last))
     return ToScore(tokens, at_most, bool(guessed), last_rate(build))
 
 
@@ -120,7 +126,7 @@ def _missing_tokens(build: Build, last: Files) -> int | None:
     if not model:
         return None
     # Until a new training tokenizer has run, the model's lengths stand in for its own.
-    columns = Columns(build, last, training or model, framing(build).length if training else 0)
+    columns = Columns(build, last, training or model, framing(build).length if training else 0, _curated(build, last))
     try:
         return sum(int(own.ledger.tokens[~own.ledger.stored].sum()) for own in stretches(columns, model))
     except DamagedFile:

@@ -8,7 +8,7 @@ from data_pipeline.progress import counted
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.stages.build import VERSIONS, Build
 from data_pipeline.stages.results import Corpus, Files
-from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.fingerprint import fingerprint, is_fingerprint
 from data_pipeline.store.place import Place
 
 NAMES_SHOWN = 3
@@ -108,4 +108,4 @@ def differences(before: Any, now: Any, key: str = "") -> Iterator[str]:
             yield from differences(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
     elif before != now:
         shown = ["on" if isinstance(value, dict) else "unset" if value is None else value for value in (before, now)]
-        yield f"{key} changed from {shown[0]} to {shown[1]}"
+        yield f"{key} changed" if is_fingerprint(str(now)) else f"{key} changed from {shown[0]} to {shown[1]}"

@@ -201,3 +201,11 @@ def test_plan_counts_the_tokens_to_score(project):
     assert planned.startswith(f"score {project.build()['scoring']} tokens, ")
     project.write("a.jsonl", tiny.texts(6, seed=1, longest=20))
     assert plan(project.look()).steps["perplexity_scores"].startswith("score up to about")
+
+
+def test_plan_counts_on_stored_scores_when_curation_changes(project):
+    project.write("a.jsonl", tiny.texts(6, longest=40))
+    project.build("sampling.length.max=60")
+    planned = plan(project.look("curation.language={}")).steps["perplexity_scores"]
+    assert planned.startswith(f"score up to {project.build()['scoring']} tokens")
+    assert "perplexity_scores" not in plan(project.look("curation.language={}")).steps

@@ -12,6 +12,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.reasons import Reason
 from data_pipeline.stages.build import Build
+from data_pipeline.stages.curation.inputs import Curated
 from data_pipeline.stages.results import Encoded, Files, Scores
 from data_pipeline.stages.text.fields import field_groups, fields_in, listed, store_fields
 from data_pipeline.stages.text.ingest import marks_of, records_of
@@ -39,12 +40,12 @@ class Columns:
     encoded: Encoded
     frame: int
     """The tokens that go around each document: BOS and EOD."""
+    curation: Curated | None
     scores: Scores | None = None
 
     @property
     def curated(self) -> Place | None:
-        name = self.build.fingerprints(self.files.corpus).curation
-        return self.build.result(f"{name}.parquet") if name else None
+        return self.build.result(f"{self.curation.fingerprint}.parquet") if self.curation else None
 
     @cached_property
     def signals(self) -> list[str]:

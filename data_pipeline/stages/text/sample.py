@@ -29,11 +29,10 @@ def reasons_of(build: Build, name: str) -> Place:
     return build.result(f"{name}.parquet")
 
 
-def compute_selection(columns: Columns, corpus: Corpus, findings: list[str], name: str) -> Selection:
-    """`findings` come from curation."""
+def compute_selection(columns: Columns, corpus: Corpus, name: str) -> Selection:
     from data_pipeline.reports.distributions import draw_distributions
 
-    build, scores = columns.build, columns.scores
+    build, scores, findings = columns.build, columns.scores, columns.curation.notes if columns.curation else []
     selected, cuts = select(columns.blocks, build.sampling, scored=bool(scores), scratch=build.root.staging)
     counts, tokens = np.zeros((2, len(Reason)), np.int64)
     examples, one_in = Examples(columns, cuts), -(-corpus.records // MOST_PLOTTED)

@@ -34,8 +34,8 @@ def run_sources(config: Path, overrides: Sequence[str], names: list[str] | None)
         stale, failed = _stale(settings, names)
         # A source of text takes the shared assets along in its own run.
         blend = None if failed or any(name in settings.sources for name in stale) else wanted_blend(settings)
-        shared = isinstance(blend, Blend) and why_shared_unfinished(settings, blend)
-        if launched := [*stale, *([None] if shared else [])]:
+        shared = why_shared_unfinished(settings, blend) if isinstance(blend, Blend) else []
+        if launched := [*stale.items(), *([(None, shared)] if shared else [])]:
             failed |= _launch(config, overrides, launched)
     for message in dict.fromkeys(failed.values()):
         complain(f"{', '.join(name for name in failed if failed[name] == message)}: {message}")
@@ -45,8 +45,9 @@ def run_sources(config: Path, overrides: Sequence[str], names: list[str] | None)
     return not failed
 
 
-def _stale(settings: Pipeline, names: list[str]) -> tuple[list[str], dict[str, str]]:
-    stale, failed = [], {}
+def _stale(settings: Pipeline, names: list[str]) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """Why each stale source is, and why the others cannot be looked at."""
+    stale, failed = {}, {}
     for name in names:
         try:
             build = source_build(settings, name)
@@ -54,7 +55,7 @@ def _stale(settings: Pipeline, names: list[str]) -> tuple[list[str], dict[str, s
             killed = ["its last run was killed"] if was_abandoned(settings.output, name) else []
             if reasons := killed + why_unfinished(build):
                 log.info("%s: %s", name, "; ".join(reasons))
-                stale.append(name)
+                stale[name] = reasons
             elif isinstance(build, Build):
                 for notice in notices(build):
                     log.warning("%s: %s", name, notice)
@@ -63,12 +64,12 @@ def _stale(settings: Pipeline, names: list[str]) -> tuple[list[str], dict[str, s
     return stale, failed
 
 
-def _launch(config: Path, overrides: Sequence[str], names: Sequence[str | None]) -> dict[str, str]:
+def _launch(config: Path, overrides: Sequence[str], runs: Sequence[tuple[str | None, list[str]]]) -> dict[str, str]:
     from data_pipeline.orchestration.launch import Launcher
 
     launcher = Launcher(config, overrides, dagster_home(config))
     try:
-        return {what: why for name in names for what, why in launcher.run(name).items()}
+        return {what: why for run in runs for what, why in launcher.run(*run).items()}
     except KeyboardInterrupt:
         log.info("Interrupted. Finished work is kept: the same command carries on from here.")
         raise SystemExit(130) from None

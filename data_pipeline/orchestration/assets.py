@@ -20,7 +20,7 @@ CHECKS = {"accounting": check_accounting, "index": check_index}
 
 
 def pipeline_assets(sources: dg.StaticPartitionsDefinition, *, curated: bool) -> list[dg.AssetsDefinition]:
-    per_source = partial(dg.asset, partitions_def=sources, group_name="pretraining")
+    per_source = partial(dg.asset, partitions_def=sources)
 
     @per_source(output_required=False)
     def raw_corpus(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:
@@ -72,7 +72,7 @@ def pipeline_assets(sources: dg.StaticPartitionsDefinition, *, curated: bool) ->
                 build.withdraw(dataset)
             return metadata.of_dataset(build, dataset, write_report(build.settings), faults)
 
-    @dg.asset(deps=[indexed_dataset], group_name="pretraining", output_required=False)
+    @dg.asset(deps=[indexed_dataset], output_required=False)
     def training_blend(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:
         """Megatron's data arguments for all sources. Skipped while any source is out of date."""
         with pipeline.settings(context) as settings:

@@ -12,7 +12,7 @@ from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.formats.published import Blend
 from data_pipeline.orchestration.killed_runs import end_killed_runs
-from data_pipeline.orchestration.shared import shared_assets
+from data_pipeline.orchestration.shared import shared_assets, why
 from data_pipeline.stages.blend import wanted_blend
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.multimodal.source import MediaBuild
@@ -138,7 +138,7 @@ def _is_busy(instance: dg.DagsterInstance, build: Build | MediaBuild) -> bool:
 
 
 def _request(name: str, reasons: list[str]) -> dg.RunRequest:
-    return dg.RunRequest(partition_key=name, tags={"why": "; ".join(reasons)[:200]})
+    return dg.RunRequest(partition_key=name, tags=why(reasons))
 
 
 def _shared_request(settings: Pipeline) -> list[dg.RunRequest]:
@@ -147,7 +147,7 @@ def _shared_request(settings: Pipeline) -> list[dg.RunRequest]:
         reasons = why_shared_unfinished(settings, blend) if isinstance(blend, Blend) else []
     except UserError as error:  # The run will show it.
         reasons = [str(error)]
-    return [dg.RunRequest(asset_selection=shared_assets(settings), tags={"why": reasons[0][:200]})] if reasons else []
+    return [dg.RunRequest(asset_selection=shared_assets(settings), tags=why(reasons))] if reasons else []
 
 
 def _reload(context: dg.SensorEvaluationContext) -> str:

@@ -20,7 +20,6 @@ def export_asset(sources: dg.StaticPartitionsDefinition, kind: str) -> dg.Assets
         description=DESCRIPTIONS[kind],
         deps=["indexed_dataset"],
         partitions_def=sources,
-        group_name="exports",
         output_required=False,
     )
     def asset(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:

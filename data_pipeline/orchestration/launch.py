@@ -7,7 +7,7 @@ import dagster as dg
 
 from data_pipeline.config.load import load_settings
 from data_pipeline.orchestration.project import JOB, build_definitions
-from data_pipeline.orchestration.shared import assets_of, shared_assets
+from data_pipeline.orchestration.shared import assets_of, shared_assets, why
 
 # The command line prints the stages' own log instead.
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -28,7 +28,7 @@ class Launcher:
             "resources": {"pipeline": {"config": {"config_file": str(config), "overrides": list(overrides)}}}
         }
 
-    def run(self, source: str | None) -> dict[str, str]:
+    def run(self, source: str | None, reasons: list[str]) -> dict[str, str]:
         """Builds a source and then the shared assets, or with None those alone. Returns what failed, and why."""
         result = self._job.execute_in_process(
             self._config,
@@ -36,6 +36,7 @@ class Launcher:
             partition_key=source,
             asset_selection=assets_of(self._settings, source) if source else self._shared,
             raise_on_error=False,
+            tags=why(reasons),
         )
         if result.success:
             return {}

@@ -33,9 +33,8 @@ def of_tokens(build: Build, encoded: Encoded) -> dg.MaterializeResult:
 def of_curation(build: Build, curated: Curated | None) -> dg.MaterializeResult:
     if not curated:
         return materialized("off", {"curation": "off"})
-    return materialized(
-        curated.fingerprint, {"findings": dg.MetadataValue.json(curated.notes)} | work_done(build, "measuring")
-    )
+    findings = {topic: found for topic, _, found in (note.partition(": ") for note in curated.notes)}
+    return materialized(curated.fingerprint, findings | work_done(build, "measuring"))
 
 
 def of_export(build: Build, export: Export) -> dg.MaterializeResult:

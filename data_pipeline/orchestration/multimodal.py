@@ -17,7 +17,7 @@ MULTIMODAL_ASSETS = [dg.AssetKey(name) for name in ("raw_media", "media_shards",
 
 
 def multimodal_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefinition]:
-    per_source = partial(dg.asset, partitions_def=sources, group_name="multimodal")
+    per_source = partial(dg.asset, partitions_def=sources)
     accounting = "Records read = kept + dropped, in current.json, the table of records and the shards alike."
 
     @per_source(output_required=False)

@@ -1,4 +1,4 @@
-"""Which assets a run is for."""
+"""Which assets a run is for, and why."""
 
 import dagster as dg
 
@@ -16,3 +16,8 @@ def assets_of(settings: Pipeline, source: str) -> list[dg.AssetKey] | None:
 def shared_assets(settings: Pipeline) -> list[dg.AssetKey]:
     """Those that span all sources."""
     return [BLEND_ASSET, *(SHARED_ASSETS if "retro" in settings.features else [])]
+
+
+def why(reasons: list[str]) -> dict[str, str]:
+    """A run's tags."""
+    return {"why": "; ".join(reasons)[:200]}

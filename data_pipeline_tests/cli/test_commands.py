@@ -49,7 +49,7 @@ def test_run_builds_every_source_and_records_its_runs(project):
             ("code", True),
             ("web", True),
         ]
-        assert not instance.telemetry_enabled
+        assert not instance.telemetry_enabled and instance.get_runs()[0].tags["why"] == "nothing is published yet"
 
     assert "blend: up to date" in project.command("plan")
     assert "sampling.seed changed from 0 to 7" in project.command("plan", "sampling.seed=7")

@@ -27,7 +27,7 @@ def mixed(state: np.uint64, value: np.uint64) -> np.uint64:
 
 
 def code_points(text: str) -> np.ndarray:
-    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    return np.frombuffer(text.encode("utf-32"), np.uint32, offset=4)  # After the byte-order mark.
 
 
 @cache

@@ -14,7 +14,7 @@ from data_pipeline.multimodal.batches import aligned, collate
 from data_pipeline.multimodal.dataset import MediaShards
 from data_pipeline.multimodal.encoder import IGNORED, Encoder
 from data_pipeline.multimodal.lengths import Fit
-from data_pipeline.multimodal.packing import VERSION, shuffled_packs
+from data_pipeline.multimodal.packing import shuffled_packs, slack_for
 from data_pipeline.progress import counted
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.tokenization.arrays import joined
@@ -57,7 +57,8 @@ def media_loader(
     lengths = aligned(table["tokens"].to_numpy()[usable], align)
     rows = joined([_epoch(usable, lengths, room, pack, np.random.default_rng([seed, n])) for n in range(epochs)])
     names = [shard.name for shard in shards.shards]
-    identity = fingerprint(names, msgspec.to_builtins(encoder.spec), pack and VERSION, align, seed)
+    slack = slack_for(lengths, room) if pack else 0  # Named only if there is some, so that earlier states still fit.
+    identity = fingerprint(names, msgspec.to_builtins(encoder.spec), pack, align, seed, *([slack] if slack else []))
     batches = RankBatches(len(rows), batch_size, *ranks(rank, world_size), drop_last)
     return Loader(_Fetch(shards, encoder, rows, pack, align), batches, identity, **options)
 

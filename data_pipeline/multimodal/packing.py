@@ -10,13 +10,11 @@ import numpy as np
 from data_pipeline.formats.ragged import Ragged, offsets_of
 from data_pipeline.tokenization.arrays import gathered
 
-VERSION = 2
-"""Raise it when the same lengths and seed would give other packs."""
 WINDOW = 10_000
 """Samples that are packed among themselves. More would fill the packs no better."""
 FULL_ENOUGH = 0.97
 _CANDIDATES = 48
-_SLACKS_IN_PERCENT = (16, 14, 18)
+_SLACKS_IN_PERCENT = (0, 14, 16, 18)
 
 Chooser = Callable[[list[int], int], list[int]]
 """Given ascending lengths and the room in a pack, the places of some that fit together, in descending order."""
@@ -27,27 +25,28 @@ def greedy_knapsack(lengths: Sequence[int], capacity: int) -> list[list[int]]:
     return _packs(lengths, capacity, lambda _lengths, _room: [])
 
 
-def knapsack(lengths: Sequence[int], capacity: int) -> list[list[int]]:
-    """The fewest packs of several ways: the greedy one, and the fullest that each pack can be made.
+def knapsack(lengths: Sequence[int], capacity: int, slack: int = 0) -> list[list[int]]:
+    """The fewer packs of two ways: the greedy one, and filling each pack to within `slack` of its capacity.
 
-    The first leaves gaps where no sample is short, and the second may use up the short ones too early. Where both do
-    badly, the first packs are allowed a gap, which saves short samples for the later ones.
+    The first leaves gaps where no sample is short, and the second may use up the short ones too early.
     """
-    best = usual = min(greedy_knapsack(lengths, capacity), _packs(lengths, capacity, partial(_fullest, 0)), key=len)
-    for slack in _SLACKS_IN_PERCENT:
-        if sum(lengths) >= FULL_ENOUGH * len(best) * capacity:
-            break
-        best = min(best, _packs(lengths, capacity, partial(_fullest, capacity * slack // 100)), key=len)
-        if best is usual:
-            break
-    return best
+    return min(greedy_knapsack(lengths, capacity), _packs(lengths, capacity, partial(_fullest, slack)), key=len)
+
+
+def slack_for(lengths: np.ndarray, capacity: int) -> int:
+    """Where short samples are scarce, gaps in the first packs save them for the later ones. Found by trial."""
+    trial = lengths[:: len(lengths) // WINDOW + 1].tolist()
+    if sum(trial) >= FULL_ENOUGH * capacity * len(knapsack(trial, capacity)):
+        return 0
+    slacks = (capacity * percent // 100 for percent in _SLACKS_IN_PERCENT)
+    return min(slacks, key=lambda slack: len(knapsack(trial, capacity, slack)))
 
 
 def shuffled_packs(lengths: np.ndarray, capacity: int, random: np.random.Generator) -> Ragged:
     """Packs of samples that meet by chance, in random order. Each holds indices into `lengths`."""
-    members, sizes = [], []
+    members, sizes, slack = [], [], slack_for(lengths, capacity)
     for window in np.array_split(random.permutation(len(lengths)), max(1, len(lengths) // WINDOW)):
-        packs = knapsack(lengths[window].tolist(), capacity)
+        packs = knapsack(lengths[window].tolist(), capacity, slack)
         members.append(window[list(chain.from_iterable(packs))])
         sizes.append(np.array(list(map(len, packs)), np.int64))
     in_order = Ragged(np.concatenate(members), offsets_of(np.concatenate(sizes)))

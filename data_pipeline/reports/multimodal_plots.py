@@ -43,6 +43,6 @@ def _histogram(title: str, label: str, values: np.ndarray, fits: np.ndarray) -> 
     axes.set_ylabel("Samples", fontsize=9)
     axes.set_ylim(0, bottom.max() * 1.08)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(8, integer=True))
+        axis.set_major_locator(MaxNLocator(10, steps=[1, 2, 5, 10], integer=True))
         axis.set_major_formatter(FuncFormatter(lambda value, _: compact(value)))
     return png_of(axes)

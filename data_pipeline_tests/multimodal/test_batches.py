@@ -24,9 +24,9 @@ def test_the_greedy_knapsack_is_megatrons():
         knapsack([11], 10)
 
 
-@given(st.lists(st.integers(1, 50), max_size=200), st.integers(50, 200))
-def test_each_sample_is_packed_once_and_no_pack_overflows(lengths, room):
-    packs = knapsack(lengths, room)
+@given(st.lists(st.integers(1, 50), max_size=200), st.integers(50, 200), st.sampled_from([0, 9]))
+def test_each_sample_is_packed_once_and_no_pack_overflows(lengths, room, slack):
+    packs = knapsack(lengths, room, slack)
     assert sorted(index for pack in packs for index in pack) == list(range(len(lengths)))
     assert all(0 < sum(lengths[index] for index in pack) <= room for pack in packs)
     assert len(packs) <= len(greedy_knapsack(lengths, room))

@@ -18,7 +18,7 @@ from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_tables, write_table
 
 # A sample costs about as much as this many bytes of text do elsewhere.
-_COST_OF_A_SAMPLE = 10_000
+_COST_OF_A_SAMPLE = 5_000
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from data_pipeline.errors import DamagedFile
 from data_pipeline.formats.published import StoredFile
 from data_pipeline.multimodal import energon
 from data_pipeline.multimodal.lengths import LENGTHS, Fit
+from data_pipeline.multimodal.splits import SPLITS
 from data_pipeline.stages.multimodal.measuring import encoder_spec, measure
 from data_pipeline.stages.multimodal.profiling import make_profile
 from data_pipeline.stages.multimodal.results import FATES, MediaDataset, Plan, Receipt, Shard
@@ -61,7 +62,7 @@ def write_dataset(build: MediaBuild, plan: Plan, total: Receipt) -> MediaDataset
         read=total.read,
         kept=total.read - sum(total.dropped.values()),
         dropped=total.dropped,
-        splits=dict(splits),
+        splits={name: splits[name] for name in SPLITS if name in splits},
         sample_type=sample_type,
         tokens=int(tokens.sum(dtype=np.int64)) if spec else None,
         settings=build.recipe,

@@ -1,89 +1,85 @@
-"""The quality rules and near-duplicate removal, side by side with datatrove, on the same files and cores.
+"""The quality rules and near-duplicate removal, beside datatrove with its default settings and English tokenizer.
 
-    python -m benchmarks.curation speed FOLDER        whole processes, from JSON Lines to a verdict on every document
-    python -m benchmarks.curation decisions FOLDER    how often the two agree, for each folder inside FOLDER
+`compare` times both. To see how often their verdicts agree, for each folder inside FOLDER:
 
-Needs the `bench` extra. datatrove runs with its default settings and English tokenizer, and writes no documents.
+    python -m benchmarks.curation FOLDER
 """
 
 import argparse
 import json
-import os
 import random
-import shutil
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from itertools import accumulate
 from pathlib import Path
 
+import loky
 import xxhash
 
+from benchmarks.comparison import Comparison
 from benchmarks.processes import measure, write_project
 from benchmarks.texts import texts_of
 
-CORES = len(os.sched_getaffinity(0))
+CORES = loky.cpu_count()
 PRESETS = ("gopher_quality", "gopher_repetition", "c4")
-JOBS = {"quality": {name: {} for name in PRESETS}, "near_duplicates": {"near_duplicates": {}}}
+JOBS = {"Three quality presets": PRESETS, "Near duplicates": ("near_duplicates",)}
+MOST_CHARACTERS = 35_000_000
 COPY_EVERY = 10
 
 
-def speed(corpus: str) -> None:
-    texts, chance = list(texts_of(corpus)), random.Random(0)
+def compare(corpus: str, folder: Path) -> Iterator[Comparison]:
+    """Whole processes, from JSON Lines to a verdict on every document. Ours compile their loops, as on first use."""
+    texts = list(texts_of(corpus))
+    random.Random(0).shuffle(texts)
+    del texts[sum(total <= MOST_CHARACTERS for total in accumulate(map(len, texts))) :]
     texts += [f"{text} Copy {number}." for number, text in enumerate(texts[::COPY_EVERY])]
-    chance.shuffle(texts)
-    print(f"{len(texts):,} documents, {sum(len(text.encode()) for text in texts) / 1e6:.1f} MB, {CORES} cores")
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        (folder / "raw").mkdir()
-        for core in range(CORES):
-            lines = (json.dumps({"text": text}) + "\n" for text in texts[core::CORES])
-            (folder / f"raw/{core}.jsonl").write_text("".join(lines))
-        for job, curation in JOBS.items():
-            os.environ["NUMBA_CACHE_DIR"] = str(folder / f"compiled-{job}")
-            write_project(folder, scoring=None, curation=curation)
-            theirs = measure(sys.executable, "-m", "benchmarks.curation", "datatrove", job, folder=folder)
-            print(f"{job}\n  {'datatrove':32}{theirs}")
-            for label in ("data-pipeline, first use", "data-pipeline, loops compiled"):
-                shutil.rmtree(folder / "out/web", ignore_errors=True)
-                ours = measure(sys.executable, "-m", "benchmarks.curation", "ours", job, folder=folder)
-                print(f"  {label:32}{ours} {theirs.seconds / ours.seconds:5.1f} times as fast")
-            kept = {side: int((folder / f"{side}.kept").read_text()) for side in ("datatrove", "ours")}
-            print(f"  documents kept: {kept}")
+    random.Random(0).shuffle(texts)
+    (folder / "raw").mkdir()
+    for core in range(CORES):
+        lines = (json.dumps({"text": text}) + "\n" for text in texts[core::CORES])
+        (folder / f"raw/{core}.jsonl").write_text("".join(lines))
+    size = f"{len(texts):,} documents, {sum(len(text.encode()) for text in texts) / 1e6:.0f} MB"
+    for job, steps in JOBS.items():
+        write_project(folder, output=steps[0], scoring=None, curation=dict.fromkeys(steps, True))
+        start = "env", f"NUMBA_CACHE_DIR={folder}/compiled-{steps[0]}", sys.executable, "-c"
+        theirs, own = (
+            measure(*start, f"from benchmarks.curation import *; {call}", folder=folder)
+            for call in (f"datatrove({steps!r})", "ours()")
+        )
+        yield Comparison(job, size, "datatrove", theirs.seconds, own.seconds)
 
 
-def ours(_job: str) -> None:
+def ours() -> None:
     from data_pipeline.config.load import load_settings
     from data_pipeline.stages import chain
     from data_pipeline.stages.build import open_build
-    from data_pipeline.stages.text.ingest import marks_of
-    from data_pipeline.store.tables import read_arrays
 
     with open_build(load_settings("pipeline.yaml"), "web") as build:
-        [reasons] = read_arrays(build.result(f"{chain.curate(build).fingerprint}.parquet"), "reason")
-        [faults] = read_arrays(marks_of(build, build.last_read().corpus), "fault")
-    Path("ours.kept").write_text(str(((reasons == 0) & (faults == 0)).sum()))
+        chain.curate(build)
 
 
-def datatrove(job: str) -> None:
+def datatrove(steps: tuple[str, ...]) -> None:
+    """It writes no documents."""
     from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline import dedup
     from datatrove.pipeline.readers import JsonlReader
 
-    def run(*steps: object, tasks: int = CORES) -> object:
+    def run(*pipeline: object, tasks: int = CORES) -> None:
         logs = tempfile.mkdtemp(dir=".")
-        return LocalPipelineExecutor(list(steps), tasks, min(tasks, CORES), logs, start_method="fork").run()
+        LocalPipelineExecutor(list(pipeline), tasks, min(tasks, CORES), logs, start_method="fork").run()
 
-    if job == "quality":
-        statistics = run(JsonlReader("raw"), *their_filters().values())
-    else:
-        signing = dedup.MinhashDedupSignature("signatures")
-        signing._hash_func = hash_of
-        run(JsonlReader("raw"), signing)
-        run(dedup.MinhashDedupBuckets("signatures", "pairs"), tasks=dedup.MinhashConfig().num_buckets)
-        run(dedup.MinhashDedupCluster("pairs", "removals"), tasks=1)
-        statistics = run(JsonlReader("raw"), dedup.MinhashDedupFilter("removals"))
-    Path("datatrove.kept").write_text(str(statistics.stats[-1]["forwarded"].total))
+    if steps == PRESETS:
+        run(JsonlReader("raw"), *their_filters().values())
+        return
+    signing = dedup.MinhashDedupSignature("signatures")
+    signing._hash_func = hash_of
+    run(JsonlReader("raw"), signing)
+    run(dedup.MinhashDedupBuckets("signatures", "pairs"), tasks=dedup.MinhashConfig().num_buckets)
+    run(dedup.MinhashDedupCluster("pairs", "removals"), tasks=1)
+    run(JsonlReader("raw"), dedup.MinhashDedupFilter("removals"))
 
 
 def hash_of(shingle: str) -> int:
@@ -135,9 +131,6 @@ def decisions(corpus: str) -> None:
 
 
 if __name__ == "__main__":
-    commands = {command.__name__: command for command in (speed, decisions, ours, datatrove)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=commands)
     parser.add_argument("folder")
-    given = parser.parse_args()
-    commands[given.command](given.folder)
+    decisions(parser.parse_args().folder)

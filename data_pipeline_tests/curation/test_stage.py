@@ -70,7 +70,7 @@ def test_the_manuals_example(unscored):
 
 
 def test_the_manuals_evaluation_sets(unscored):
-    unscored.configure(curation=YAML(typ="safe").load(blocks("docs/curation.md", "yaml")[1]))
+    unscored.configure(**YAML(typ="safe").load(blocks("docs/curation.md", "yaml")[1]))
     assert [(each.label, each.path, each.text_field) for each in unscored.look().curation.decontaminate.paths] == [
         ("evals/lambada.jsonl", str(unscored.folder / "evals/lambada.jsonl"), "text"),
         ("quiz", str(unscored.folder / "evals/quiz.csv"), "question"),

@@ -1,5 +1,6 @@
 """`preprocess-mmdata`, read back with megatron-core."""
 
+import shlex
 import warnings
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from data_pipeline.cli.mmdata import preprocess_mmdata
 from data_pipeline.errors import UserError
 from data_pipeline_tests.multimodal.drawing import jpeg, lines
+from data_pipeline_tests.test_docs import blocks
 
 IMAGES = {f"{name}.jpg": jpeg(seed) + bytes(seed) for seed, name in enumerate("dcba")}
 
@@ -41,6 +43,15 @@ def test_each_text_is_followed_by_the_image_that_it_names(media, flags, expected
         values = dataset[2 * number + 1][0]
         assert (values.dtype, values[0]) == (np.int32, -len(content) % 4)
         assert values[1:].tobytes() == content + bytes(int(values[0]))
+
+
+@pytest.mark.hub
+def test_the_manuals_command(media, monkeypatch):
+    media.put({"images/0001.jpg": jpeg(), "captions.jsonl": lines([{"text": "A cat.", "image": "0001.jpg"}])})
+    monkeypatch.chdir(media.raw)
+    [command] = blocks("docs/multimodal.md", "sh")
+    preprocess_mmdata(shlex.split(command.replace("\\\n", ""))[2:])
+    assert np.fromfile("pairs.bin", np.int32, 77).tolist() == [32, 3797, 13] + [50256] * 74
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Each way of running, with a source of each kind."""
 
+import json
 import subprocess
 import sys
 
@@ -9,9 +10,12 @@ import pytest
 from data_pipeline.config.load import load_settings
 from data_pipeline.multimodal.samples import MEANINGS
 from data_pipeline.orchestration.project import JOB, build_definitions
+from data_pipeline.stages.multimodal import chain
 from data_pipeline.stages.multimodal.publishing import DOCUMENTS
+from data_pipeline.stages.multimodal.source import MediaBuild
+from data_pipeline.store.output import claim
 from data_pipeline_tests import tiny
-from data_pipeline_tests.multimodal.drawing import captioned
+from data_pipeline_tests.multimodal.drawing import captioned, jpeg, turns
 from data_pipeline_tests.project import REPOSITORY
 from data_pipeline_tests.test_docs import blocks
 
@@ -70,10 +74,13 @@ def test_the_manual(media, idefics, monkeypatch, capsys):
     page = (REPOSITORY / PAGE).read_text()
     assert [name for name in (*MEANINGS, *DOCUMENTS.names) if f"`{name}`" not in page] == []
     media.config.write_text(blocks(PAGE, "yaml")[0])
-    assert list(load_settings(media.config).multimodal_sources) == ["photos", "chat"]
-    media.set(model={"processor": str(idefics), "sequence_length": 256})
-    media.put(captioned(3)).build()
+    media.put(captioned(2, folder="../photos/") | {"../llava/images/a.jpg": jpeg()})
+    media.put({"../llava/instruct.json": json.dumps([{"image": "a.jpg", "conversations": turns("What?", "a cat")}])})
+    settings = load_settings(media.config, [f"sources.chat.model={{processor: {idefics}, sequence_length: 256}}"])
+    for name in ("photos", "chat"):
+        with claim(settings.output, name) as root:
+            chain.publish(MediaBuild(settings, name, root))
     monkeypatch.chdir(media.folder)
     code = "".join(blocks(PAGE, "python")).replace("HuggingFaceTB/SmolVLM-256M-Instruct", str(idefics))
-    exec(code.replace("out/chat/", "out/media/"), {})
-    assert media.table().key[0] in capsys.readouterr().out
+    exec(code, {})
+    assert media.table("chat").key[0] in capsys.readouterr().out

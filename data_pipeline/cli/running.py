@@ -97,6 +97,8 @@ def _summarize(settings: Pipeline, builds: list[Build | MediaBuild], blend: Blen
         say(f"Read only up to a `limit`, as a trial: {', '.join(trials)}.")
     if settings.sources and not settings.scoring:
         say("Scoring is off.")
+    if published and published.caution:
+        say(published.caution)
     say()
     places = [("Dataset", str(root / (own.prefix if isinstance(own, Dataset) else own.energon))) for own in datasets]
     exports = (current_export(own, kind) for own in builds if isinstance(own, Build) for kind in wanted_exports(own))

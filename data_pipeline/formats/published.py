@@ -5,6 +5,10 @@ from typing import Any, Protocol
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+from data_pipeline.progress import counted
+
+# Documents, for Megatron's customary 969,30,1.
+ENOUGH_TO_SPLIT = 1000
 BLEND = "blend"
 BLEND_MANIFEST = f"{BLEND}/current.json"
 
@@ -99,6 +103,17 @@ class Blend(Struct, frozen=True):
     def drawn(self) -> int:
         """Tokens in training."""
         return round(sum(source.epochs * source.tokens for source in self.sources))
+
+    @property
+    def caution(self) -> str | None:
+        """Megatron draws epoch after epoch from a part of a dataset that has no document."""
+        smallest = min(self.sources_for("train"), key=lambda source: source.documents)
+        if smallest.documents >= ENOUGH_TO_SPLIT:
+            return None
+        return (
+            f"{smallest.source} has only {counted(smallest.documents, 'document')}. Megatron hangs if a share of "
+            f"--split gets none of them, so make each share 0 or at least 1/{smallest.documents} of the whole."
+        )
 
     def sources_for(self, split: str) -> list[Ingredient]:
         return [source for source in self.sources if source.split == split]

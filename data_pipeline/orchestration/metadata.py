@@ -96,6 +96,7 @@ def of_blend(settings: Pipeline, blend: Blend, report: Place) -> dg.MaterializeR
     ]
     facts = {"tokens": blend.tokens, "tokens drawn": blend.drawn, "mix": dg.MetadataValue.table(rows)}
     facts |= {"data args": path_of(root / DATA_ARGS), "per-split data args": path_of(root / PER_SPLIT_DATA_ARGS)}
+    facts |= {"caution": blend.caution} if blend.caution else {}
     plot = image_of((root / BLEND_PLOT).read() or b"")
     return materialized(blend.fingerprint, facts | {"plot: sources": plot, "report": path_of(report)})
 

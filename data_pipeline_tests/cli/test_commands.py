@@ -43,6 +43,7 @@ def test_run_builds_every_source_and_records_its_runs(project):
     assert "not published: waiting for code" in printed and "not read: notes.xlsx" in printed
     printed = project.command("run")
     assert str(project.out / "report.html") in printed and "25.0%" in printed and "DEBUG" not in printed
+    assert all("code has only 8 documents" in text for text in (printed, (project.out / "report.html").read_text()))
     assert (project.out / "blend/data_args.txt").read_text().split()[::2] == ["0.75", "0.25"]
     with dg.DagsterInstance.from_config(str(project.folder / ".dagster")) as instance:
         assert [(run.tags["dagster/partition"], run.is_success) for run in instance.get_runs()] == [

@@ -17,7 +17,7 @@ import pyarrow as pa
 from data_pipeline.config.reading import Reading
 from data_pipeline.readers import json_records, records, streams
 from data_pipeline.readers.lines import line_batches
-from data_pipeline.readers.plain_text import are_text, set_aside
+from data_pipeline.readers.plain_text import set_aside
 from data_pipeline.readers.reader import Part, batches, json_batches, naming, streamed
 from data_pipeline.readers.records import Batch, Record, strings
 
@@ -62,9 +62,9 @@ def read_lines(source: Reading, part: Part, skip: int) -> Iterator[Pieces]:
     """Every line as a record, blank or not, with its line feed."""
     with naming(part.file), streams.open_utf8(source, part.file) as stream:
         for lines in islice(line_batches(stream, part.start, part.stop, BATCH_BYTES), skip, None):
-            texts = [line[:-2] + b"\n" if line[-2:] == b"\r\n" else line for line in lines]
+            texts = [line[:-2] + b"\n" if line.endswith(b"\r\n") else line for line in lines]
             texts = [text.removeprefix(codecs.BOM_UTF8) for text in texts]
-            for row, text in enumerate(() if are_text(texts) else texts):
+            for row, text in enumerate(texts):
                 if unreadable := set_aside(row + 1, text):
                     raise _bad(row, row + 1, unreadable)
             yield _single(texts, range(1, len(lines) + 1), len(lines))

@@ -50,16 +50,11 @@ def _paragraphs(stream: BinaryIO) -> Iterator[tuple[tuple[bytes, int], int]]:
 
 
 def _batch(lines: list[int], texts: list[bytes], covered: int) -> Batch:
-    if not are_text(texts):
+    if set_aside(0, b"\n".join(texts)):
         found = [set_aside(line, text) or Record(line, text=text) for line, text in zip(lines, texts, strict=True)]
         return batch_of(found, covered)
     nothing = [None] * len(texts)
     return Batch(records.table_of(lines, nothing, texts, nothing, nothing), covered, 0)
-
-
-def are_text(texts: list[bytes]) -> bool:
-    """Whether `set_aside` would pass each of them. Several times quicker than asking it."""
-    return set_aside(0, b"\n".join(texts)) is None
 
 
 def set_aside(line: int, text: bytes) -> Record | None:

@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from data_pipeline.config.multimodal import MediaSource
-from data_pipeline.curation.whole_records import read_whole
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.fields import excerpt, take_media_names
 from data_pipeline.multimodal.listing import MEDIA_ENDINGS, MediaListing, ending_of
 from data_pipeline.multimodal.samples import Dropped, MediaFile, Record
 from data_pipeline.readers import remote
 from data_pipeline.readers.listing import RawFile
+from data_pipeline.readers.whole_records import read_whole
 
 
 def read_annotations(source: MediaSource, file: RawFile, finder: "MediaFinder") -> Iterator[Record]:

@@ -13,7 +13,6 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from data_pipeline.config.multimodal import MediaSource
-from data_pipeline.curation.whole_records import parse_whole
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.fields import excerpt, take_media_names
 from data_pipeline.multimodal.listing import MEDIA_ENDINGS, ending_of
@@ -21,6 +20,7 @@ from data_pipeline.multimodal.samples import Dropped, MediaFile, Record
 from data_pipeline.readers import names, remote, streams
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.readers.records import MAX_DOCUMENT_BYTES
+from data_pipeline.readers.whole_records import parse_whole
 
 Members = dict[str, tarfile.TarInfo]
 """One sample's, by part: what follows the first dot of the base name."""

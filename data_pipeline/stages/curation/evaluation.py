@@ -13,9 +13,9 @@ from data_pipeline.config.curation import Decontaminate, EvaluationSet, Personal
 from data_pipeline.curation.contamination import Passages, wordings
 from data_pipeline.curation.personal_data import without_addresses
 from data_pipeline.curation.shingles import shingles
-from data_pipeline.curation.whole_records import read_whole
 from data_pipeline.errors import UserError
 from data_pipeline.readers.listing import RawFile, is_unchanged, list_source
+from data_pipeline.readers.whole_records import read_whole
 from data_pipeline.stages.curation.inputs import naming
 from data_pipeline.stages.text.ingest import place_of
 from data_pipeline.store.place import Place

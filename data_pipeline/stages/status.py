@@ -1,17 +1,21 @@
 """Whether a source is up to date, and if not, why. Reads only listings and manifests, and changes nothing."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
 
 from data_pipeline.formats.published import Dataset, Published
 from data_pipeline.progress import counted
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.stages.build import VERSIONS, Build
+from data_pipeline.stages.home import SourceHome
 from data_pipeline.stages.results import Corpus, Files
 from data_pipeline.store.fingerprint import fingerprint, is_fingerprint
 from data_pipeline.store.place import Place
 
 NAMES_SHOWN = 3
+
+Version = TypeVar("Version", bound=Published)
 
 
 def encoded_name(corpus: str, encoding: str) -> str:
@@ -27,12 +31,21 @@ def is_whole(root: Place, dataset: Published) -> bool:
 def why_stale(build: Build) -> list[str]:
     """Empty if the published dataset is what a run would publish now."""
     raw_state, _ = build.raw_state, build.recipe  # Either may be a user's error, published or not.
-    last, dataset = build.last_read(), build.published()
+    return why_not_current(build, build.published(), partial(_changes, build, raw_state))
+
+
+def why_not_current(home: SourceHome, dataset: Version | None, changes: Callable[[Version], list[str]]) -> list[str]:
+    """For a source of either kind. `changes` compares its dataset with its files and settings."""
     if not dataset:
         return ["nothing is published yet"]
-    if dataset.source != build.name:
+    if dataset.source != home.name:
         return [f"it was published as '{dataset.source}'"]
-    reasons = changed_settings(build, dataset)
+    damage = [] if is_whole(home.root, dataset) else ["files of the published dataset are missing or damaged"]
+    return changes(dataset) + damage
+
+
+def _changes(build: Build, raw_state: str, dataset: Dataset) -> list[str]:
+    last, reasons = build.last_read(), changed_settings(build, dataset)
     if not last:
         reasons.append("the record of its files is gone")
     elif last.raw_state != raw_state:
@@ -43,8 +56,6 @@ def why_stale(build: Build) -> list[str]:
         reasons.append("the files as last read are not published")
     if dataset.dropped.get("unreadable", 0) / dataset.read > build.source.max_unreadable:
         reasons.append("more of its records are unreadable than max_unreadable allows")
-    if not is_whole(build.root, dataset):
-        reasons.append("files of the published dataset are missing or damaged")
     return reasons
 
 

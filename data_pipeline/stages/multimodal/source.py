@@ -10,7 +10,7 @@
 <source>/work/totals/<plan>             the sum of all receipts
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from data_pipeline.config.multimodal import MediaSource
@@ -22,7 +22,7 @@ from data_pipeline.reports.multimodal import render_section
 from data_pipeline.stages.home import SourceHome, workers_for
 from data_pipeline.stages.multimodal.results import MediaDataset, Plan, Receipt
 from data_pipeline.stages.pretrained import TOKENIZER_FILES, Pretrained, resolve
-from data_pipeline.stages.status import differences, file_changes, is_whole
+from data_pipeline.stages.status import differences, file_changes, why_not_current
 from data_pipeline.stages.verify import check_accounting, check_bytes
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
@@ -89,13 +89,11 @@ class MediaBuild(SourceHome):
 
     def why_stale(self) -> list[str]:
         """Empty if the published dataset is what a run would publish now."""
-        raw_state, recipe = self.raw_state, self.recipe  # Either may be a user's error, published or not.
-        plan, dataset = self.last_read(), self.published()
-        if not dataset:
-            return ["nothing is published yet"]
-        if dataset.source != self.name:
-            return [f"it was published as '{dataset.source}'"]
-        reasons = list(differences(dataset.settings, recipe))
+        raw_state, _ = self.raw_state, self.recipe  # Either may be a user's error, published or not.
+        return why_not_current(self, self.published(), partial(self._changes, raw_state))
+
+    def _changes(self, raw_state: str, dataset: MediaDataset) -> list[str]:
+        plan, reasons = self.last_read(), list(differences(dataset.settings, self.recipe))
         if not plan:
             reasons.append("the record of its files is gone")
         elif plan.raw_state != raw_state:
@@ -106,8 +104,6 @@ class MediaBuild(SourceHome):
                 reasons.append("the files as last read are not published")
         if limit := self.limit_passed(dataset.read, dataset.dropped):
             reasons.append(f"more of its records are dropped than {limit} allows")
-        if not is_whole(self.root, dataset):
-            reasons.append("files of the published dataset are missing or damaged")
         return reasons
 
     def limit_passed(self, read: int, dropped: dict[str, int]) -> str | None:

@@ -1,13 +1,17 @@
 """The manual's examples run, and it names every setting, reason and column."""
 
 import re
+import shlex
 import typing
 
 import pytest
+from typer.main import get_command
 
+from data_pipeline.cli.app import app
 from data_pipeline.config.load import load_settings
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.config.section import Section
+from data_pipeline.progress import compact
 from data_pipeline.selection.reasons import MEANINGS
 from data_pipeline.stages.text.document_table import DOCUMENTS
 from data_pipeline_tests import tiny
@@ -23,15 +27,55 @@ def blocks(page, language):
 def settings_in(kind):
     if isinstance(kind, type) and issubclass(kind, Section):
         for name, field in kind.model_fields.items():
-            yield name
+            yield name, field
             yield from settings_in(field.annotation)
     for inner in typing.get_args(kind):
         yield from settings_in(inner)
 
 
+def settings_tables():
+    """The names and the default in each row of a table of settings."""
+    for table in re.findall(r"(?:^\|.*\n)+", "".join(page.read_text() for page in PAGES), re.MULTILINE):
+        header, _, *rows = ([cell.strip() for cell in row.split("|")] for row in table.splitlines())
+        if "Default" in header and re.search("Setting|`", header[(at := header.index("Default")) - 1]):
+            yield from ((re.findall(r"`(\w+)`", row[at - 1]), row[at]) for row in rows)
+
+
+def spellings(value):
+    if isinstance(value, bool | str):
+        return [str(value).lower()]
+    return [f"{value:,}", f"{value}", f"{value:g}", compact(value).lower()]
+
+
+def test_the_tables_give_the_settings_and_defaults_of_the_code():
+    rows, fields = list(settings_tables()), list(settings_in(Pipeline))
+    assert {name for names, _ in rows for name in names} - set(dict(fields)) == set()
+    wrong = {
+        (name, field.default)
+        for name, field in fields
+        if isinstance(field.default, int | float | str)
+        and field.default != ""
+        and not any(
+            re.search(rf"(?<![\w.]){re.escape(spelling)}(?![\w]|\.\d)", default.lower())
+            for names, default in rows
+            if name in names
+            for spelling in spellings(field.default)
+        )
+    }
+    assert wrong == set()
+
+
+def test_every_command_and_option_is_named():
+    (table,) = re.findall(r"^\| Command \|.*?\n\n", (REPOSITORY / "docs/operation.md").read_text(), re.M | re.S)
+    for name, command in get_command(app).commands.items():
+        (row,) = (row for row in table.splitlines() if re.match(rf"\|[^|]*`{name}[ `]", row))
+        options = {word for parameter in command.params for word in parameter.opts if word.startswith("--")}
+        assert {option for option in options - {"--config"} if option not in row} == set(), name
+
+
 def test_everything_is_named():
     manual = "".join(page.read_text() for page in PAGES)
-    settings = set(settings_in(Pipeline)) - {"multimodal_sources"}  # Users write those under `sources`.
+    settings = set(dict(settings_in(Pipeline))) - {"multimodal_sources"}  # Users write those under `sources`.
     assert [name for name in (*settings, *MEANINGS, *DOCUMENTS.names) if f"`{name}`" not in manual] == []
 
 
@@ -65,3 +109,17 @@ def test_the_python_examples_run(unscored, monkeypatch, capsys):
     for page in ("docs/architecture.md", "docs/outputs.md"):
         exec(blocks(page, "python")[0], {})
     assert unscored.current()["prefix"] in capsys.readouterr().out
+
+
+def test_the_commands_shown_run(unscored):
+    unscored.write("a.jsonl", tiny.texts(4000))
+    lines = [line for page in ("README.md", "docs/operation.md") for line in "".join(blocks(page, "sh")).splitlines()]
+    commands = [shlex.split(line, comments=True) for line in lines if line.startswith(("data-pipeline ", "dagster "))]
+    printed = "".join(unscored.command(*arguments, program=program) for program, *arguments in commands)
+    assert "report.html" in printed and "a.jsonl, line" in printed and "RUN_SUCCESS" in printed
+
+
+@pytest.mark.hub
+def test_the_scorers_example_runs(capsys):
+    exec(blocks("docs/scoring-engine.md", "python")[0], {})
+    assert 5 < float(capsys.readouterr().out) < 500

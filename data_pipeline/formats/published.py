@@ -9,6 +9,8 @@ from data_pipeline.progress import counted
 
 # Documents, for Megatron's customary 969,30,1.
 ENOUGH_TO_SPLIT = 1000
+DATASET_MANIFEST = "dataset.json"
+"""In the folder of each published version."""
 BLEND = "blend"
 BLEND_MANIFEST = f"{BLEND}/current.json"
 

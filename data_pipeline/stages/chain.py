@@ -12,7 +12,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from data_pipeline.errors import UserError
-from data_pipeline.formats.published import Dataset
+from data_pipeline.formats.published import DATASET_MANIFEST, Dataset
 from data_pipeline.progress import counted
 from data_pipeline.selection.summary import Selection
 from data_pipeline.stages.build import Build
@@ -78,7 +78,7 @@ def sample(build: Build) -> Selection:
 def index(build: Build) -> Dataset:
     _, corpus = _corpus(build)
     name = build.fingerprints(corpus.fingerprint).dataset
-    manifest = build.home / "datasets" / name / "dataset.json"
+    manifest = build.home / "datasets" / name / DATASET_MANIFEST
     dataset, current = load_manifest(manifest, Dataset), build.published()
     training_tokenizer(build)  # The dataset names its stored copy, which this restores if need be.
     # An older version may have lain unchecked for long.

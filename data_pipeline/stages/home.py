@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.execution.cluster import Cluster
 from data_pipeline.execution.shards import Workers
-from data_pipeline.formats.published import Published
+from data_pipeline.formats.published import DATASET_MANIFEST, Published
 from data_pipeline.progress import Meter, track
 from data_pipeline.store.output import witness
 from data_pipeline.store.place import Place
@@ -33,7 +33,7 @@ class SourceHome:
 
     def withdraw(self, dataset: Published) -> None:
         """Marks a published dataset that failed a check, so that no new blend takes it and the next run rebuilds it."""
-        (self.root / dataset.folder / "dataset.json").remove()
+        (self.root / dataset.folder / DATASET_MANIFEST).remove()
 
     @contextmanager
     def track(self, activity: str, total: int, unit: str) -> Iterator[Meter]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
-from data_pipeline.formats.published import Dataset, Published
+from data_pipeline.formats.published import DATASET_MANIFEST, Dataset, Published
 from data_pipeline.progress import counted
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.stages.build import VERSIONS, Build
@@ -24,7 +24,7 @@ def encoded_name(corpus: str, encoding: str) -> str:
 
 def is_whole(root: Place, dataset: Published) -> bool:
     sizes = {path: stored.size for path, stored in dataset.files.items()}
-    manifest = root / dataset.folder / "dataset.json"
+    manifest = root / dataset.folder / DATASET_MANIFEST
     return bool(manifest.size()) and all((root / path).size() == size for path, size in sizes.items())
 
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from data_pipeline.config.blend import SPLITS, capped, limit_of
 from data_pipeline.errors import DamagedFile, UserError
-from data_pipeline.formats.published import BLEND_MANIFEST, Blend, Dataset
+from data_pipeline.formats.published import BLEND_MANIFEST, DATASET_MANIFEST, Blend, Dataset
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.output import open_output
 from data_pipeline.store.place import Place
@@ -65,7 +65,7 @@ def open_gpt_datasets(
 
 def dataset_at(root: Place, prefix: str) -> Dataset:
     """The version that has this prefix, which need not be its source's newest."""
-    manifest = root / prefix.rpartition("/")[0] / "dataset.json"
+    manifest = root / prefix.rpartition("/")[0] / DATASET_MANIFEST
     if dataset := load_manifest(manifest, Dataset):
         return dataset
     raise DamagedFile(f"{manifest} is missing or damaged. Run the pipeline to make it again.")

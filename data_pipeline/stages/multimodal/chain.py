@@ -4,6 +4,7 @@ import logging
 
 from data_pipeline.errors import DamagedFile, UserError
 from data_pipeline.execution.shards import map_shards
+from data_pipeline.formats.published import DATASET_MANIFEST
 from data_pipeline.multimodal.splits import SPLITS
 from data_pipeline.progress import counted
 from data_pipeline.stages.multimodal.measuring import encoder_spec
@@ -54,7 +55,7 @@ def shard(build: MediaBuild) -> Receipt:
 def publish(build: MediaBuild) -> MediaDataset:
     plan = _plan(build)
     version, current = build.version_of(_total(build, plan)), build.published()
-    manifest = build.home / "datasets" / version / "dataset.json"
+    manifest = build.home / "datasets" / version / DATASET_MANIFEST
     dataset = load_manifest(manifest, MediaDataset)
     # An older version may have lain unchecked for long.
     if dataset and (not current or current.fingerprint != version) and (faults := build.faults(dataset)):

@@ -25,10 +25,10 @@ INTERFACES = {
     "`data-pipeline run`": (OURS, "run"),
 }
 LARGE = [Shape(4, 60_000, 2_500), Shape(40, 60_000, 2_500), Shape(20, 500_000, 60)]
-REPEATABLE = ["plan", "inspect web --token 50000", "verify"]
+REPEATABLE = ["plan", "inspect web --token 10000", "verify"]
 CHANGES = [
     "run sampling.seed=1",
-    "run sampling.token_budget=50k",
+    "run sampling.token_budget=20k",
     "run exports.npy=true",
     "run exports.documents.format=jsonl",
     "run exports.documents.format=parquet",
@@ -37,18 +37,19 @@ CHANGES = [
 
 
 def fresh_builds(corpus: str, folder: Path) -> Iterator[str]:
-    yield from _header("Source", "Size", *(f"{name}, s" for name in INTERFACES), "Memory, GB")
+    """The memory is that of `run`."""
+    ways = INTERFACES | {"`run` on Ray": (OURS, "run", "execution.engine=ray")}
+    yield from _header("Source", "Size", *(f"{name}, s" for name in ways), "Memory, GB")
     write_project(folder, scoring=None)
     for name, shape in SHAPES.items():
         size, usages, results = _replace_source(corpus, shape, folder), [], set()
-        for command in INTERFACES.values():
+        for command in ways.values():
             shutil.rmtree(folder / "out", ignore_errors=True)
             usages.append(measure(*command, folder=folder))
             results.add(str(published(folder)["files"]))
         if len(results) > 1:
             sys.exit(f"{name}: the interfaces give different files.")
-        memory = max(usage.memory for usage in usages)
-        yield _row(name, size, *(f"{usage.seconds:.1f}" for usage in usages), f"{memory / 1e9:.2f}")
+        yield _row(name, size, *(f"{usage.seconds:.1f}" for usage in usages), f"{usages[-2].memory / 1e9:.2f}")
 
 
 def later_commands(corpus: str, folder: Path) -> Iterator[str]:

@@ -25,7 +25,7 @@ if __name__ == "__main__":
 
 def compare(corpus: str, folder: Path) -> Iterator[Comparison]:
     tokenizer = hf_hub_download("openai-community/gpt2", "tokenizer.json")
-    for number, name in enumerate(("Mixed text", "Short documents", "Chinese", "Code")):
+    for number, name in enumerate(("Tiny", "Mixed text", "Short documents", "Chinese", "Code")):
         own = folder / str(number)
         size = write_source(corpus, SHAPES[name], own / "raw")
         write_project(own, scoring=None, tokenizer={"name": "openai-community/gpt2", "parse_special_tokens": True})

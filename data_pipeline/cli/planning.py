@@ -16,7 +16,7 @@ from data_pipeline.stages.status import notices
 
 def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -> bool:
     settings = load_settings(config, overrides)
-    names, failed, total = chosen_sources(settings, names), [], ToScore()
+    names, failed, to_score = chosen_sources(settings, names), [], {}
     for name in names:
         try:
             build = source_build(settings, name)
@@ -26,18 +26,26 @@ def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -
             failed.append(name)
             continue
         say(f"{name}: {'; '.join(planned.reasons) or 'up to date'}")
-        total += planned.scoring or ToScore()
+        if planned.scoring:
+            to_score[name] = planned.scoring
         if planned.steps:
             say_table([("", asset, step) for asset, step in planned.steps.items()], "<<<")
         for notice in notices(build) if isinstance(build, Build) else ():
             say(f"  {notice}")
     if settings.sources:
         _plan_shared(settings, [name for name in names if name not in failed])
-    if total.tokens and total.rate:
-        say(f"\nTo score in all: {total} at the {total.rate:,.0f} tokens/s measured earlier.")
-    elif total.tokens:
-        say(f"\nTo score in all: {total}. To learn how long that takes, first run with sources.{names[0]}.limit=50.")
+    if to_score:
+        _plan_scoring(to_score)
     return not failed
+
+
+def _plan_scoring(to_score: dict[str, ToScore]) -> None:
+    total, first = sum(to_score.values(), ToScore()), next(iter(to_score))
+    if total.rate:
+        say(f"\nTo score in all: {total} at the {total.rate:,.0f} tokens/s measured earlier.")
+    else:
+        say(f"\nTo score in all: {total}. A trial measures how long that takes:")
+        say(f"  data-pipeline run --source {first} sources.{first}.limit=50")
 
 
 def _plan_shared(settings: Pipeline, built: list[str]) -> None:

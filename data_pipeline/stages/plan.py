@@ -1,5 +1,6 @@
 """What a run would do for a source, and how long its scoring would take. Changes nothing."""
 
+from copy import copy
 from dataclasses import dataclass
 
 from data_pipeline.errors import DamagedFile
@@ -125,8 +126,12 @@ def _missing_tokens(build: Build, last: Files) -> int | None:
     training, model = _encoded(build, last, model=False), _encoded(build, last, model=True)
     if not model:
         return None
+    if not (curated := _curated(build, last)) and build.curation.is_on:
+        # Its signals and its effect on the columns' quantiles are unknown, so any document may pass those rules.
+        build = copy(build)
+        build.sampling = build.sampling.model_copy(update={"columns": {}})
     # Until a new training tokenizer has run, the model's lengths stand in for its own.
-    columns = Columns(build, last, training or model, framing(build).length if training else 0, _curated(build, last))
+    columns = Columns(build, last, training or model, framing(build).length if training else 0, curated)
     try:
         return sum(int(own.ledger.tokens[~own.ledger.stored].sum()) for own in stretches(columns, model))
     except DamagedFile:

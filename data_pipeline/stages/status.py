@@ -117,6 +117,8 @@ def differences(before: Any, now: Any, key: str = "") -> Iterator[str]:
     if isinstance(before, dict) and isinstance(now, dict):
         for name in before | now:
             yield from differences(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
+    elif before != now and key.endswith(".version"):
+        yield f"this release has another way of finding {key.removesuffix('.version')}"
     elif before != now:
         shown = ["on" if isinstance(value, dict) else "unset" if value is None else value for value in (before, now)]
         yield f"{key} changed" if is_fingerprint(str(now)) else f"{key} changed from {shown[0]} to {shown[1]}"

@@ -90,10 +90,12 @@ class HuggingFace:
 def _fillers(definition: dict[str, Any], size: int) -> dict[str, int]:
     """Spare ids for the bytes that a byte-level vocabulary lacks, as SmolLM2's does. gigatoken wants all 256.
 
-    The reference drops such a byte, so `Fast` disputes each character that has one, and no spare id gets out.
+    The reference drops such a byte, so `Fast` disputes each character that has one, and no spare id gets out. That
+    holds only without a normalizer, which could make such a character out of two others.
     """
     model, steps = definition["model"], _steps(definition["pre_tokenizer"], "pretokenizers")
-    if model["type"] != "BPE" or model["unk_token"] or all(step["type"] != "ByteLevel" for step in steps):
+    is_byte_level = model["type"] == "BPE" and any(step["type"] == "ByteLevel" for step in steps)
+    if not is_byte_level or model["unk_token"] or definition["normalizer"]:
         return {}
     lacking = sorted(set(ByteLevel.alphabet()) - model["vocab"].keys())
     return dict(zip(lacking, itertools.count(size)))

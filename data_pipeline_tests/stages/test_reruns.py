@@ -205,7 +205,8 @@ def test_plan_counts_the_tokens_to_score(project):
 
 def test_plan_counts_on_stored_scores_when_curation_changes(project):
     project.write("a.jsonl", tiny.texts(6, longest=40))
-    project.build("sampling.length.max=60")
-    planned = plan(project.look("curation.language={}")).steps["perplexity_scores"]
+    project.build("sampling.columns.tokens.quantiles=[0, 0.5]")
+    rules = "sampling.columns={tokens: {quantiles: [0, 0.5]}, language_score: {min: 0}}"
+    planned = plan(project.look("curation.language={}", rules)).steps["perplexity_scores"]
     assert planned.startswith(f"score up to {project.build()['scoring']} tokens")
     assert "perplexity_scores" not in plan(project.look("curation.language={}")).steps

@@ -15,6 +15,7 @@ from data_pipeline.selection.frames import try_rules
 from data_pipeline.stages.report import write_report
 from data_pipeline.stages.status import why_stale
 from data_pipeline.stages.text import index
+from data_pipeline.tokenization.encoder import Encoder
 from data_pipeline.tokenization.fast import Fast
 from data_pipeline_tests import tiny
 
@@ -180,6 +181,14 @@ def test_a_dataset_that_reads_back_wrong_is_not_published(unscored, monkeypatch)
     with pytest.raises(UserError, match="did not read back"):
         unscored.build()
     assert not (unscored.out / "web/datasets").exists()
+
+
+def test_an_id_beyond_the_vocabulary_is_not_published(unscored, monkeypatch):
+    encode = Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda *given: Ragged((ids := encode(*given)).values + 9000, ids.offsets))
+    unscored.write("a.jsonl", tiny.texts(9))
+    with pytest.raises(UserError, match="not in the vocabulary"):
+        unscored.build()
 
 
 def test_a_diverging_model_gives_its_own_drop_reason(project, tmp_path):

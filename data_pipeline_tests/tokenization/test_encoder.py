@@ -72,6 +72,23 @@ def test_characters_that_are_new_to_unicode(name):
     assert encode(folder, texts) == expected(folder, texts)
 
 
+def without_bytes(tmp_path, lacking, **sections):
+    definition = json.loads(tiny.byte_level().to_str()) | sections
+    model = definition["model"]
+    model["merges"] = [pair for pair in model["merges"] if set(lacking).isdisjoint("".join(pair))]
+    kept = [word for word in model["vocab"] if set(lacking).isdisjoint(word)]
+    model["vocab"] = {word: number for number, word in enumerate(kept)}
+    library = Tokenizer.from_str(json.dumps(definition))
+    library.save(str(tmp_path / "a.json"))
+    return library, encoder_of(tmp_path / "a.json")
+
+
+def test_a_lacking_byte_that_a_normalizer_makes(tmp_path):
+    library, own = without_bytes(tmp_path, "\xeb", normalizer={"type": "NFC"})
+    texts = ["the"] * 300 + ["a \u1102\u1161 b"]  # These two become U+B098, whose first byte is 0xEB.
+    assert files.encode(own, texts) == [library.encode(text).ids for text in texts]
+
+
 @pytest.mark.parametrize(
     ("lacking", "engine"),
     [("\u0104\u0121\u00f1\u00f2", "gigatoken"), ("~", "tokenizers")],
@@ -79,14 +96,7 @@ def test_characters_that_are_new_to_unicode(name):
 )
 def test_a_vocabulary_that_lacks_some_bytes(tmp_path, lacking, engine):
     """The library drops such a byte, and merges what stood around it."""
-    definition = json.loads(tiny.byte_level().to_str())
-    model = definition["model"]
-    model["merges"] = [pair for pair in model["merges"] if set(lacking).isdisjoint("".join(pair))]
-    kept = [word for word in model["vocab"] if set(lacking).isdisjoint(word)]
-    model["vocab"] = {word: number for number, word in enumerate(kept)}
-    library = Tokenizer.from_str(json.dumps(definition))
-    library.save(str(tmp_path / "a.json"))
-    own = encoder_of(tmp_path / "a.json")
+    library, own = without_bytes(tmp_path, lacking)
     assert own.engine == engine
 
     @settings(max_examples=60)

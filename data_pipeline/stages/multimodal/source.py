@@ -101,7 +101,7 @@ class MediaBuild(SourceHome):
         elif not reasons:
             total = load_manifest(self.total_of(plan), Receipt)
             if not total or self.version_of(total) != dataset.fingerprint:
-                reasons.append("the files as last read are not published")
+                reasons.append("the files as last read are not published, or only by an earlier release")
         if limit := self.limit_passed(dataset.read, dataset.dropped):
             reasons.append(f"more of its records are dropped than {limit} allows")
         return reasons

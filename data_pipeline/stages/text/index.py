@@ -50,6 +50,8 @@ def write_dataset(columns: Columns, selection: Selection, name: str) -> Dataset:
         ):
             for run in runs:
                 sequences = Ragged.from_arrow(run["ids"], dtype)
+                if (largest := sequences.values.max()) >= tokenizer.spec.vocab_size:
+                    raise UserError(f"The dataset was not published: the id {largest} is not in the vocabulary.")
                 tokens.write(sequences.values.data)
                 index.add(sequences.lengths)
                 order.write(run["record"].to_numpy().data)

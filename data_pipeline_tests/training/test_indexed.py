@@ -96,7 +96,9 @@ def test_object_storage(tmp_path, s3_bucket, monkeypatch):
         IndexedDataset(url, cache=cache)
     upload(write_documents(tmp_path / "a", DOCUMENTS))
     check_reads(data := IndexedDataset(url, cache=cache))
-    assert listed(DataLoader(data, batch_size=None, num_workers=1, timeout=60)) == SEQUENCES
+    for start in ("fork", "spawn"):  # A fork server would have an earlier test's environment.
+        loader = DataLoader(data, batch_size=None, num_workers=1, timeout=60, multiprocessing_context=start)
+        assert listed(loader) == SEQUENCES
 
     (copy,) = cache.glob("*.idx")
     fetched = copy.stat().st_ino

@@ -114,7 +114,7 @@ class Blend(Struct, frozen=True):
             return None
         return (
             f"{smallest.source} has only {counted(smallest.documents, 'document')}. Megatron hangs if a share of "
-            f"--split gets none of them, so make each share 0 or at least 1/{smallest.documents} of the whole."
+            "--split gets no document of a source; --split 100,0,0 is always safe."
         )
 
     def sources_for(self, split: str) -> list[Ingredient]:

@@ -1,6 +1,10 @@
 """A row of the table against peers. Each benchmark module has a `compare(corpus, folder)` that yields its rows."""
 
+import timeit
+from collections.abc import Callable
 from dataclasses import dataclass
+
+ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -19,3 +23,14 @@ class Comparison:
 
 
 HEADER = "| Job | Input | Peer | Peer, s | Ours, s | Ratio |\n|---|---|---|--:|--:|--:|"
+
+
+def best_seconds(*sides: Callable[[], object], before: Callable[[], object] = lambda: None) -> list[float]:
+    """The sides take turns, and each keeps its best round. `before` runs before each turn, and is not timed."""
+
+    def turn(side: Callable[[], object]) -> float:
+        before()
+        return timeit.timeit(side, number=1)
+
+    rounds = [[turn(side) for side in sides] for _ in range(ROUNDS)]
+    return [min(own) for own in zip(*rounds, strict=True)]

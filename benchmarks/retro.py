@@ -14,7 +14,6 @@ import random
 import re
 import string
 import tempfile
-import timeit
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -26,14 +25,14 @@ import torch
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerFast
 
-from benchmarks.comparison import Comparison
+from benchmarks.comparison import Comparison, best_seconds
 from data_pipeline.retro.embedder import Embedder
 from data_pipeline.scoring.hardware import find_devices, has_native_bf16
 from data_pipeline.scoring.loading import quiet
 
 MODEL, TOKENIZER = "sentence-transformers/all-MiniLM-L6-v2", "openai-community/gpt2"
 MINILM = {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": 6, "num_attention_heads": 12}
-CHUNKS, ROUNDS = 1024, 3
+CHUNKS = 1024
 
 
 def compare(corpus: str, folder: Path) -> Iterator[Comparison]:
@@ -45,7 +44,7 @@ def compare(corpus: str, folder: Path) -> Iterator[Comparison]:
     with quiet():
         model, tokenizer = AutoModel.from_pretrained(files, dtype=dtype), AutoTokenizer.from_pretrained(files)
     with Embedder(files, pooling="mean", device="cpu") as embedder:
-        seconds = best_seconds(partial(sorted_loop, model, tokenizer), embedder.embed, texts)
+        seconds = checked_seconds(partial(sorted_loop, model, tokenizer), embedder.embed, texts)
     peer = f"`transformers` in {precision}, sorted by length"
     yield Comparison("Retro's embeddings", f"{len(texts):,} chunks, all-MiniLM-L6-v2", peer, *seconds)
 
@@ -86,12 +85,11 @@ def sorted_loop(model: PreTrainedModel, tokenizer: PreTrainedTokenizerFast, text
     return plain_loop(model, tokenizer, [texts[row] for row in order], 32)[np.argsort(order)]
 
 
-def best_seconds(peer: Callable, own: Callable, texts: list[str]) -> list[float]:
+def checked_seconds(peer: Callable, own: Callable, texts: list[str]) -> list[float]:
     """The sides take turns after a first, untimed round, whose vectors must agree."""
     expected, vectors = peer(texts), own(texts)
     assert (expected * vectors).sum(1)[vectors.any(axis=1)].min() > 0.995
-    rounds = [[timeit.timeit(partial(side, texts), number=1) for side in (peer, own)] for _ in range(ROUNDS)]
-    return np.min(rounds, axis=0).tolist()
+    return best_seconds(partial(peer, texts), partial(own, texts))
 
 
 def real_chunks(corpus: str, count: int) -> list[str]:
@@ -119,7 +117,7 @@ def time_embedding(arguments: argparse.Namespace, scratch: Path) -> None:
         def in_blocks(texts: list[str]) -> np.ndarray:
             return np.concatenate([embedder.embed(texts[at : at + 16_384]) for at in range(0, len(texts), 16_384)])
 
-        peer, own = best_seconds(partial(plain_loop, model.to(device), tokenizer), in_blocks, texts)
+        peer, own = checked_seconds(partial(plain_loop, model.to(device), tokenizer), in_blocks, texts)
     print(f"Chunks a second on {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'the CPU'}")
     print(f"plain loop, fp32: {len(texts) / peer:,.0f}; embedder, {embedder.precision}: {len(texts) / own:,.0f}")
 

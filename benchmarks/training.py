@@ -9,7 +9,7 @@ import shutil
 import timeit
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -20,7 +20,7 @@ import torch
 from torch.utils.data import DataLoader
 from transformers import AutoTokenizer
 
-from benchmarks.comparison import Comparison
+from benchmarks.comparison import Comparison, best_seconds
 from benchmarks.texts import texts_of
 from data_pipeline.formats.megatron import IndexWriter
 from data_pipeline.scoring.hardware import usable_cores
@@ -33,7 +33,7 @@ with warnings.catch_warnings(action="ignore"):
     from megatron.core.datasets.utils import get_blend_from_list
 
 TOKENIZER, EOD = "openai-community/gpt2", 50256
-LENGTH, SEED, ROUNDS = 2048, 1234, 3
+LENGTH, SEED = 2048, 1234
 BATCH_SIZE, INDEXED_SAMPLES = 8, 10**7
 DEFAULTS = {"reset_position_ids": False, "reset_attention_mask": False, "eod_mask_loss": False}
 RESETS = DEFAULTS | {"reset_position_ids": True, "eod_mask_loss": True}
@@ -82,16 +82,6 @@ def megatron(blend: list[str], samples: int, **options):
     given = {"random_seed": SEED, "sequence_length": LENGTH, "split": "100", "tokenizer": tokenizer}
     config = GPTDatasetConfig(blend=get_blend_from_list(blend), **given, **DEFAULTS | options)
     return BlendedMegatronDatasetBuilder(GPTDataset, [samples, 0, 0], lambda: True, config).build()[0]
-
-
-def best_seconds(*sides: Callable[[], object], before: Callable[[], object] = lambda: None) -> list[float]:
-    """The sides take turns, and each keeps its best round. `before` runs before each turn, and is not timed."""
-
-    def turn(side: Callable[[], object]) -> float:
-        before()
-        return timeit.timeit(side, number=1)
-
-    return np.min([[turn(side) for side in sides] for _ in range(ROUNDS)], axis=0).tolist()
 
 
 def agree(own: dict, peer: dict) -> bool:

@@ -63,7 +63,7 @@ def plan(build: Build | MediaBuild) -> Plan:
     last = build.last_read()
     unread = files_to_read(build, last)
     same_files = last is not None and last.raw_state == build.raw_state
-    encoded = _encoded(build, last, model=False)
+    encoded, curated = _encoded(build, last, model=False), _curated(build, last)
     steps = {}
     if not same_files:
         limit = f", up to {counted(build.source.limit, 'record')}" if build.source.limit else ""
@@ -71,9 +71,9 @@ def plan(build: Build | MediaBuild) -> Plan:
         steps["raw_corpus"] = f"read {counted(len(unread), 'file')} ({size}){limit}" if unread else "recount"
     if not encoded or unread:
         steps["tokenized_corpus"] = "tokenize what is new" if encoded else "tokenize"
-    if build.curation.is_on and not (same_files and _curated(build, last)):
+    if build.curation.is_on and not (same_files and curated):
         steps["curated_corpus"] = "measure what is new, and apply the rules"
-    if scoring := _scoring(build, last) if build.model else None:
+    if scoring := _scoring(build, last, curated) if build.model else None:
         steps["perplexity_scores"] = f"score {scoring}"
     steps |= {"sampled_corpus": "select and plot", "indexed_dataset": "write and publish"}
     steps |= {f"{kind}_export": "write and publish" for kind in wanted_exports(build)}
@@ -91,12 +91,12 @@ def _curated(build: Build, last: Files | None) -> Curated | None:
     return load_manifest(build.result(f"{name}.json"), Curated) if name else None
 
 
-def _scoring(build: Build, last: Files | None) -> ToScore | None:
+def _scoring(build: Build, last: Files | None, curated: Curated | None) -> ToScore | None:
     """The count is exact for what is tokenized already, and a guess from sizes for the rest."""
     assert build.settings.scoring
     read = {file.name: file for file in (last.files if last else [])}
     unread = files_to_read(build, last)
-    missing = _missing_tokens(build, last) if last else None
+    missing = _missing_tokens(build, last, curated) if last else None
     shards = [shard for file in read.values() for shard in file.shards]
     text, rows = sum(shard.text_bytes for shard in shards), sum(shard.rows for shard in shards)
     new = sum(file.size * (COMPRESSION if _is_compressed(file) else 1) for file in unread)
@@ -108,7 +108,7 @@ def _scoring(build: Build, last: Files | None) -> ToScore | None:
     # A file that was read before may still hold texts that have scores.
     at_most = build.settings.scoring.adaptive or any(file.name in read for file in unread)
     at_most |= bool(guessed and build.sampling.bounded)
-    at_most |= build.curation.is_on and bool(guessed or not _curated(build, last))
+    at_most |= build.curation.is_on and bool(guessed or not curated)
     return ToScore(tokens, at_most, bool(guessed), last_rate(build))
 
 
@@ -116,7 +116,7 @@ def _is_compressed(file: RawFile) -> bool:
     return bool(compression_of(file.name)) or file.format == "parquet"
 
 
-def _missing_tokens(build: Build, last: Files) -> int | None:
+def _missing_tokens(build: Build, last: Files, curated: Curated | None) -> int | None:
     """Among the records as last read; None if they are not tokenized for this model."""
     from data_pipeline.stages.text.columns import Columns
     from data_pipeline.stages.text.score import stretches
@@ -126,7 +126,7 @@ def _missing_tokens(build: Build, last: Files) -> int | None:
     training, model = _encoded(build, last, model=False), _encoded(build, last, model=True)
     if not model:
         return None
-    if not (curated := _curated(build, last)) and build.curation.is_on:
+    if build.curation.is_on and not curated:
         # Its signals and its effect on the columns' quantiles are unknown, so any document may pass those rules.
         build = copy(build)
         build.sampling = build.sampling.model_copy(update={"columns": {}})

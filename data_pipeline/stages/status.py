@@ -30,8 +30,8 @@ def is_whole(root: Place, dataset: Published) -> bool:
 
 def why_stale(build: Build) -> list[str]:
     """Empty if the published dataset is what a run would publish now."""
-    raw_state, _ = build.raw_state, build.recipe  # Either may be a user's error, published or not.
-    return why_not_current(build, build.published(), partial(_changes, build, raw_state))
+    _ = build.raw_state, build.recipe  # Either may be a user's error, published or not.
+    return why_not_current(build, build.published(), partial(_changes, build))
 
 
 def why_not_current(home: SourceHome, dataset: Version | None, changes: Callable[[Version], list[str]]) -> list[str]:
@@ -44,11 +44,11 @@ def why_not_current(home: SourceHome, dataset: Version | None, changes: Callable
     return changes(dataset) + damage
 
 
-def _changes(build: Build, raw_state: str, dataset: Dataset) -> list[str]:
+def _changes(build: Build, dataset: Dataset) -> list[str]:
     last, reasons = build.last_read(), changed_settings(build, dataset)
     if not last:
         reasons.append("the record of its files is gone")
-    elif last.raw_state != raw_state:
+    elif last.raw_state != build.raw_state:
         if last.options == build.options and dataset.reading.get("limit") == build.source.limit:
             reasons += _changed_files(build, last)
         reasons = reasons or ["its files were last read with other settings, or changed beyond its limit"]
@@ -117,8 +117,8 @@ def differences(before: Any, now: Any, key: str = "") -> Iterator[str]:
     if isinstance(before, dict) and isinstance(now, dict):
         for name in before | now:
             yield from differences(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
-    elif before != now and key.endswith(".version"):
-        yield f"this release has another way of finding {key.removesuffix('.version')}"
+    elif before != now and key == "curation.near_duplicates.version":
+        yield "this release has another way of finding curation.near_duplicates"
     elif before != now:
         shown = ["on" if isinstance(value, dict) else "unset" if value is None else value for value in (before, now)]
         yield f"{key} changed" if is_fingerprint(str(now)) else f"{key} changed from {shown[0]} to {shown[1]}"

@@ -1,7 +1,6 @@
 """The example of docs/inputs.md reads what it says."""
 
 import json
-import re
 
 import datasets
 import fsspec
@@ -9,13 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_pipeline.config.load import load_settings
-from data_pipeline_tests.project import REPOSITORY
 from data_pipeline_tests.readers.reading import json_lines, texts, write
+from data_pipeline_tests.test_docs import blocks
 
 
 def test_the_example_runs(tmp_path, s3_bucket):
     """With a bucket on loopback, and a folder in place of the hub."""
-    (example,) = re.findall(r"```yaml\n(.*?)```", (REPOSITORY / "docs/inputs.md").read_text(), re.DOTALL)
+    (example,) = blocks("docs/inputs.md", "yaml")
     write(tmp_path / "raw/web/a.jsonl", json_lines(["page"]))
     for name in "train-0", "test-0":
         pq.write_table(pa.table({"content": [name]}), write(tmp_path / f"raw/code/python/{name}.parquet", ""))

@@ -10,7 +10,7 @@
 <source>/work/totals/<plan>             the sum of all receipts
 """
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from data_pipeline.config.multimodal import MediaSource
@@ -89,14 +89,14 @@ class MediaBuild(SourceHome):
 
     def why_stale(self) -> list[str]:
         """Empty if the published dataset is what a run would publish now."""
-        raw_state, _ = self.raw_state, self.recipe  # Either may be a user's error, published or not.
-        return why_not_current(self, self.published(), partial(self._changes, raw_state))
+        _ = self.raw_state, self.recipe  # Either may be a user's error, published or not.
+        return why_not_current(self, self.published(), self._changes)
 
-    def _changes(self, raw_state: str, dataset: MediaDataset) -> list[str]:
+    def _changes(self, dataset: MediaDataset) -> list[str]:
         plan, reasons = self.last_read(), list(differences(dataset.settings, self.recipe))
         if not plan:
             reasons.append("the record of its files is gone")
-        elif plan.raw_state != raw_state:
+        elif plan.raw_state != self.raw_state:
             reasons = reasons + self._changed_files(plan) or ["media files changed, or were read with other settings"]
         elif not reasons:
             total = load_manifest(self.total_of(plan), Receipt)

@@ -37,7 +37,7 @@ CHUNKS = 1024
 
 def compare(corpus: str, folder: Path) -> Iterator[Comparison]:
     """The peer sorts texts by length, as Sentence Transformers does, and runs in bf16 where the CPU has it."""
-    from data_pipeline.stages.pretrained import MODEL_FILES, download
+    from data_pipeline.store.pretrained import MODEL_FILES, download
 
     files, texts = download(MODEL, MODEL_FILES, "model"), real_chunks(corpus, CHUNKS)
     precision, dtype = ("bf16", torch.bfloat16) if has_native_bf16(torch.device("cpu")) else ("fp32", torch.float32)

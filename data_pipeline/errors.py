@@ -20,3 +20,8 @@ def how_to_install(extra: str) -> str:
 def cause_of(error: Mapping[str, Any]) -> str:
     """One of pydantic's errors, in the words of the validator that raised it."""
     return error["msg"].removeprefix("Value error, ")
+
+
+def file_and_line(file: str, row: int, line: int | None) -> str:
+    """Names a raw record: by its line, or by its row in a format without lines."""
+    return f"{file}, row {row}" if line is None else f"{file}, line {line}"

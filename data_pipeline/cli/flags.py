@@ -10,7 +10,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.progress import counted
 
 if TYPE_CHECKING:
-    from data_pipeline.stages.megatron_tools.output import Written
+    from data_pipeline.megatron_tools.output import Written
     from data_pipeline.tokenization.megatron import MegatronTokenizer
 
 
@@ -31,7 +31,7 @@ def positive(text: str) -> int:
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    from data_pipeline.stages.megatron_tools.inputs import in_flags
+    from data_pipeline.megatron_tools.inputs import in_flags
 
     try:
         with showing_progress():

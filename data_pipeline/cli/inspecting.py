@@ -10,12 +10,11 @@ import msgspec
 from data_pipeline.cli.running import say_counts
 from data_pipeline.cli.terminal import say, say_table
 from data_pipeline.config.load import chosen_sources, load_settings
-from data_pipeline.errors import UserError
+from data_pipeline.errors import UserError, file_and_line
 from data_pipeline.formats.published import Dataset
 from data_pipeline.selection.reasons import MEANINGS
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.sources import source_build
-from data_pipeline.stages.text.ingest import place_of
 from data_pipeline.stages.trace import Trace, decode_tokens, trace_document, trace_record, trace_token
 
 CHARACTERS_SHOWN = 1_500
@@ -77,7 +76,7 @@ def _token(build: Build, dataset: Dataset, trace: Trace, token: int) -> dict[str
 
 def _say_trace(trace: Trace, token: dict[str, Any]) -> None:
     record, reason = trace.record, trace.record["drop_reason"]
-    rows = [("from", place_of(record["file"], record["row"], record["line"])), ("row", f"{record['row']}")]
+    rows = [("from", file_and_line(record["file"], record["row"], record["line"])), ("row", f"{record['row']}")]
     if record["id"] is not None:
         rows.append(("id", record["id"]))
     if reason:
@@ -85,7 +84,7 @@ def _say_trace(trace: Trace, token: dict[str, Any]) -> None:
     else:
         rows.append(("kept", f"document {record['position']:,}, from token {trace.first_token:,}"))
     if first := trace.original:
-        rows.append(("copy of", place_of(first["file"], first["row"], first["line"])))
+        rows.append(("copy of", file_and_line(first["file"], first["row"], first["line"])))
     rows.append(("tokens", f"{record['tokens']:,}"))
     if record["perplexity"] is not None:
         estimate = f" ± {record['perplexity_error']:.1%}, estimated" if record["estimated"] else ""

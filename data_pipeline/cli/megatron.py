@@ -8,8 +8,8 @@ from data_pipeline.cli.flags import add_read_flag, eod_of, new_parser, positive,
 from data_pipeline.errors import UserError
 from data_pipeline.execution.cluster import Cluster
 from data_pipeline.execution.shards import Workers
+from data_pipeline.megatron_tools.tokenizer_flags import add_tokenizer_flags
 from data_pipeline.progress import counted
-from data_pipeline.stages.megatron_tools.tokenizer_flags import add_tokenizer_flags
 
 
 def preprocess(arguments: Sequence[str]) -> None:
@@ -30,11 +30,11 @@ def preprocess(arguments: Sequence[str]) -> None:
     if flags.find_optimal_num_workers:
         raise UserError("--find-optimal-num-workers is not supported. Leave out --workers to use one for each core.")
 
-    from data_pipeline.stages.megatron_tools import preprocess as tool
-    from data_pipeline.stages.megatron_tools.encoding import Recipe
-    from data_pipeline.stages.megatron_tools.inputs import parts_of, source_of
-    from data_pipeline.stages.megatron_tools.sentences import load_punkt
-    from data_pipeline.stages.megatron_tools.tokenizer import build_tokenizer
+    from data_pipeline.megatron_tools import preprocess as tool
+    from data_pipeline.megatron_tools.encoding import Recipe
+    from data_pipeline.megatron_tools.inputs import parts_of, source_of
+    from data_pipeline.megatron_tools.sentences import load_punkt
+    from data_pipeline.megatron_tools.tokenizer import build_tokenizer
 
     with reporting():
         parts = parts_of(source_of(flags.input, flags.read))
@@ -58,10 +58,10 @@ def preprocess_nmt(arguments: Sequence[str]) -> None:
     if len(flags.input) != len(flags.output_prefix):
         raise UserError(f"Give one --output-prefix for each of the {counted(len(flags.input), 'input')}.")
 
-    from data_pipeline.stages.megatron_tools import preprocess as tool
-    from data_pipeline.stages.megatron_tools.encoding import Recipe
-    from data_pipeline.stages.megatron_tools.inputs import parts_of, source_of
-    from data_pipeline.stages.megatron_tools.tokenizer import build_tokenizer
+    from data_pipeline.megatron_tools import preprocess as tool
+    from data_pipeline.megatron_tools.encoding import Recipe
+    from data_pipeline.megatron_tools.inputs import parts_of, source_of
+    from data_pipeline.megatron_tools.tokenizer import build_tokenizer
 
     with reporting():
         # Listed as JSON Lines, a file is cut into parts at its line ends whatever its name.
@@ -78,7 +78,7 @@ def merge(arguments: Sequence[str]) -> None:
     parser.add_argument("--multimodal", action="store_true", help="the datasets record a mode for each sequence")
     flags = parser.parse_args(arguments)
 
-    from data_pipeline.stages.megatron_tools import merge as tool
+    from data_pipeline.megatron_tools import merge as tool
 
     with reporting():
         say_written([tool.merge(flags.input, flags.output_prefix, multimodal=flags.multimodal)])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from data_pipeline.cli.flags import add_read_flag, eod_of, new_parser, positive, reporting, say_written
 from data_pipeline.errors import UserError
-from data_pipeline.stages.megatron_tools.tokenizer_flags import add_tokenizer_flags
+from data_pipeline.megatron_tools.tokenizer_flags import add_tokenizer_flags
 
 
 def preprocess_mmdata(arguments: Sequence[str]) -> None:
@@ -25,8 +25,8 @@ def preprocess_mmdata(arguments: Sequence[str]) -> None:
     if flags.append_eod and not flags.pad_length:
         raise UserError("--append-eod needs --pad-length.")
 
-    from data_pipeline.stages.megatron_tools.mmdata import media_source, write_pairs
-    from data_pipeline.stages.megatron_tools.tokenizer import build_tokenizer
+    from data_pipeline.megatron_tools.mmdata import media_source, write_pairs
+    from data_pipeline.megatron_tools.tokenizer import build_tokenizer
 
     with reporting():
         source = media_source(flags.input, flags.input_image, flags.read, follow_links=flags.follow_links)

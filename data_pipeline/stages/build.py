@@ -28,12 +28,12 @@ from data_pipeline.formats.published import Dataset
 from data_pipeline.readers.listing import Listing, RawFile, list_source
 from data_pipeline.stages.curation.inputs import curated_name, curation_inputs
 from data_pipeline.stages.home import SourceHome, workers_for
-from data_pipeline.stages.pretrained import MODEL_FILES, TOKENIZER_FILES, Pretrained, resolve
 from data_pipeline.stages.results import Files
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest, save_manifest
 from data_pipeline.store.output import claim, open_output
 from data_pipeline.store.place import Place
+from data_pipeline.store.pretrained import MODEL_FILES, TOKENIZER_FILES, Pretrained, resolve
 
 # Raise a stage's version when the same inputs would give another result.
 VERSIONS = {"read": 1, "tokenize": 1, "score": 1, "sample": 1, "index": 1, "blend": 1, "export": 1}

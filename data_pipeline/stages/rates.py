@@ -3,10 +3,10 @@
 import msgspec
 
 from data_pipeline.stages.build import Build
-from data_pipeline.stages.pretrained import MODELS_FOLDER
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest, save_manifest
 from data_pipeline.store.place import Place
+from data_pipeline.store.pretrained import MODELS_FOLDER
 
 
 class _Rate(msgspec.Struct):

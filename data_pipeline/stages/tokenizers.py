@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from data_pipeline.errors import UserError
 from data_pipeline.stages.build import VERSIONS, Build
-from data_pipeline.stages.pretrained import MODELS_FOLDER, TOKENIZER_FILES, Pretrained
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest, save_manifest
 from data_pipeline.store.place import Place
+from data_pipeline.store.pretrained import MODELS_FOLDER, TOKENIZER_FILES, Pretrained
 from data_pipeline.tokenization.files import describe_any
 from data_pipeline.tokenization.spec import TokenizerSpec
 

@@ -3,8 +3,8 @@ import pytest
 from nltk.tabdata import TabEncoder
 from nltk.tokenize.punkt import PunktTrainer
 
+from data_pipeline.megatron_tools import inputs
 from data_pipeline.readers import reader, records
-from data_pipeline.stages.megatron_tools import inputs
 from data_pipeline_tests import tiny
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from data_pipeline.cli import megatron
 from data_pipeline.errors import UserError
-from data_pipeline.stages.megatron_tools import merge as merging
+from data_pipeline.megatron_tools import merge as merging
 from data_pipeline_tests import tiny
 from data_pipeline_tests.megatron_tools.oracle import NULL, IndexedDatasetBuilder, expected, pair
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer, PunktTokenizer
 
 from data_pipeline.errors import UserError
-from data_pipeline.stages.megatron_tools import sentences
+from data_pipeline.megatron_tools import sentences
 from data_pipeline_tests import tiny
 from data_pipeline_tests.megatron_tools.oracle import NULL, expected, numbered, pair, preprocess, write
 

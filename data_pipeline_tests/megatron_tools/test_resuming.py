@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from data_pipeline.errors import UserError
+from data_pipeline.megatron_tools import encoding
+from data_pipeline.megatron_tools.output import workspace
 from data_pipeline.readers import pieces
-from data_pipeline.stages.megatron_tools import encoding
-from data_pipeline.stages.megatron_tools.output import workspace
 from data_pipeline.tokenization import fast
 from data_pipeline_tests import tiny
 from data_pipeline_tests.megatron_tools.oracle import NULL, expected, numbered, pair, preprocess, write

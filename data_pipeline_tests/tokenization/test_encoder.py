@@ -10,8 +10,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import AutoTokenizer, ByT5Tokenizer
 
 from data_pipeline.errors import UserError
-from data_pipeline.stages.pretrained import TOKENIZER_FILES, resolve
 from data_pipeline.store.output import claim
+from data_pipeline.store.pretrained import TOKENIZER_FILES, resolve
 from data_pipeline.tokenization.encoder import HARD_CASES, Encoder
 from data_pipeline.tokenization.spec import describe_tokenizer
 from data_pipeline_tests import tiny

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 
-from data_pipeline.stages.pretrained import TOKENIZER_FILES, download
+from data_pipeline.store.pretrained import TOKENIZER_FILES, download
 from data_pipeline.tokenization import encoder, words
 from data_pipeline.tokenization.encoder import HARD_CASES, Encoder
 from data_pipeline.tokenization.files import describe_any

@@ -13,11 +13,10 @@ from data_pipeline.config.curation import Decontaminate, EvaluationSet, Personal
 from data_pipeline.curation.contamination import Passages, wordings
 from data_pipeline.curation.personal_data import without_addresses
 from data_pipeline.curation.shingles import shingles
-from data_pipeline.errors import UserError
+from data_pipeline.errors import UserError, file_and_line
 from data_pipeline.readers.listing import RawFile, is_unchanged, list_source
 from data_pipeline.readers.whole_records import read_whole
 from data_pipeline.stages.curation.inputs import naming
-from data_pipeline.stages.text.ingest import place_of
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_arrays, read_table, write_table
 
@@ -82,7 +81,7 @@ def _read_file(evaluation: EvaluationSet, file: RawFile) -> Iterator[tuple[str, 
     name = evaluation.label if is_named else f"{evaluation.label}/{file.name}".lstrip("/")
     origin, has_text = f"{name}/{file.name}" if evaluation.dataset else name, set()
     for record in read_whole(evaluation, file):
-        place = place_of(origin, record.row, record.line)
+        place = file_and_line(origin, record.row, record.line)
         if record.problem:
             raise UserError(f"{place}: {record.problem}")
         yield name, place, (texts := wordings(record.fields, evaluation.fields))

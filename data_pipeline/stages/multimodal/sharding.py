@@ -14,6 +14,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from data_pipeline.config.multimodal import MediaSource
+from data_pipeline.errors import file_and_line
 from data_pipeline.execution.ordered import ordered_map
 from data_pipeline.formats.published import StoredFile
 from data_pipeline.multimodal.archives import read_archive
@@ -28,7 +29,6 @@ from data_pipeline.readers import remote
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.stages.multimodal.planning import PART_BYTES
 from data_pipeline.stages.multimodal.results import FATES, Receipt, Shard
-from data_pipeline.stages.text.ingest import place_of
 from data_pipeline.store.fingerprint import NAME_LENGTH, checksum, fingerprint
 from data_pipeline.store.manifests import save_manifest
 from data_pipeline.store.place import Place
@@ -77,7 +77,7 @@ def shard_part(task: PartTask) -> Receipt:
     problems = defaultdict(list)
     for fate in fates:
         if reason := fate.get("drop_reason"):
-            problems[reason].append(f"{place_of(fate['file'], fate['row'], fate['line'])}: {fate['problem']}")
+            problems[reason].append(f"{file_and_line(fate['file'], fate['row'], fate['line'])}: {fate['problem']}")
     receipt = Receipt(
         fingerprint=fingerprint(column_digests(table)),
         read=len(fates),

@@ -21,12 +21,12 @@ from data_pipeline.progress import counted
 from data_pipeline.reports.multimodal import render_section
 from data_pipeline.stages.home import SourceHome, workers_for
 from data_pipeline.stages.multimodal.results import MediaDataset, Plan, Receipt
-from data_pipeline.stages.pretrained import TOKENIZER_FILES, Pretrained, resolve
 from data_pipeline.stages.status import differences, file_changes, why_not_current
 from data_pipeline.stages.verify import check_accounting, check_bytes
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place
+from data_pipeline.store.pretrained import TOKENIZER_FILES, Pretrained, resolve
 
 # Raise a stage's version when the same inputs would give another result.
 VERSIONS = {"shard": 1, "measure": 1, "publish": 2}

@@ -10,10 +10,10 @@ from data_pipeline.config.retro import Retro
 from data_pipeline.formats.published import Blend
 from data_pipeline.retro.pooling import POOLING_FILE
 from data_pipeline.retro.published import RETRO, Samples
-from data_pipeline.stages.pretrained import MODEL_FILES, Pretrained, resolve
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place
+from data_pipeline.store.pretrained import MODEL_FILES, Pretrained, resolve
 
 # Raise one when the same inputs would give another result.
 VERSIONS = {"chunks": 1, "index": 1, "neighbors": 1}

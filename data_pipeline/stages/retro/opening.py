@@ -9,10 +9,10 @@ from data_pipeline.config.execution import Execution
 from data_pipeline.errors import UserError, how_to_install
 from data_pipeline.formats.published import StoredFile
 from data_pipeline.retro.pooling import POOLING_FILE, has_pooling
-from data_pipeline.stages.pretrained import MODEL_FILES
 from data_pipeline.stages.retro.names import Embedding
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.place import Place
+from data_pipeline.store.pretrained import MODEL_FILES
 from data_pipeline.training.cache import default_cache, locked
 
 if TYPE_CHECKING:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from data_pipeline.errors import file_and_line
 from data_pipeline.selection.chance import draw
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.reasons import CURATION, Reason
 from data_pipeline.selection.summary import Cut, Example, Landmark
 from data_pipeline.stages.results import ShardFinder
 from data_pipeline.stages.text.columns import Columns
-from data_pipeline.stages.text.ingest import place_of
 from data_pipeline.store.tables import read_row
 
 EXAMPLES = 3
@@ -76,7 +76,7 @@ class Examples:
         if reason in CURATION and (curated := self._columns.curated):
             details.insert(0, read_row(curated, pick.record, ["detail"])["detail"])
         return Example(
-            place=place_of(
+            place=file_and_line(
                 placed.file, placed.first_row + row, stored["line"] and placed.lines_before + stored["line"]
             ),
             tokens=pick.tokens,

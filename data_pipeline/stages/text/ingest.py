@@ -30,10 +30,6 @@ def marks_of(build: Build, corpus: str) -> Place:
     return build.result(f"{corpus}.marks.parquet")
 
 
-def place_of(file: str, row: int, line: int | None) -> str:
-    return f"{file}, row {row}" if line is None else f"{file}, line {line}"
-
-
 def read_files(build: Build) -> Files:
     last = build.last_read()
     stored = set((build.work / "text").names())

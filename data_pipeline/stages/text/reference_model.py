@@ -18,7 +18,6 @@ from data_pipeline.progress import Meter
 from data_pipeline.scoring.probe import PROBE_TEXT
 from data_pipeline.scoring.windows import Windowing, context_length
 from data_pipeline.stages.build import VERSIONS, Build
-from data_pipeline.stages.pretrained import TOKENIZER_FILES
 from data_pipeline.stages.rates import note_rate
 from data_pipeline.stages.results import Encoded, Files, ShardFinder
 from data_pipeline.stages.text.ledger import Ledger
@@ -26,6 +25,7 @@ from data_pipeline.stages.text.window_lists import WindowList, describe, open_sc
 from data_pipeline.stages.tokenizers import model_tokenizer
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.place import Place
+from data_pipeline.store.pretrained import TOKENIZER_FILES
 from data_pipeline.tokenization.encoder import Encoder
 from data_pipeline.tokenization.spec import TokenizerSpec
 

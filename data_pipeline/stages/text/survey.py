@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipeline.errors import UserError
+from data_pipeline.errors import UserError, file_and_line
 from data_pipeline.progress import counted
 from data_pipeline.selection.duplicates import COPIES, find_copies, halves_of
 from data_pipeline.selection.reasons import Reason, dropped_in, tally
 from data_pipeline.stages.build import Build
 from data_pipeline.stages.results import Corpus, Files, PlacedShard
 from data_pipeline.stages.text.fields import fields_in, listed
-from data_pipeline.stages.text.ingest import marks_of, place_of, records_of
+from data_pipeline.stages.text.ingest import marks_of, records_of
 from data_pipeline.stages.text.shard_writer import HASH
 from data_pipeline.store.spill import by_row_group
 from data_pipeline.store.tables import read_groups, read_tables, write_tables
@@ -89,7 +89,7 @@ def _records(
         records = pa.table(columns, schema=RECORDS)
         if table["problem"].null_count < len(table):
             for bad in records.filter(records["problem"].is_valid())[: PROBLEMS_SHOWN - len(problems)].to_pylist():
-                problems.append(f"{place_of(bad['file'], bad['row'], bad['line'])}: {bad['problem']}")
+                problems.append(f"{file_and_line(bad['file'], bad['row'], bad['line'])}: {bad['problem']}")
         faults.append(tally(table["fault"].to_numpy()))
         yield records
 

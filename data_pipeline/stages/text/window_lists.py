@@ -10,8 +10,8 @@ import numpy as np
 
 from data_pipeline.formats.ragged import Ragged, greedy_runs, offsets_of
 from data_pipeline.scoring.windows import Window, Windowing
-from data_pipeline.stages.pretrained import MODEL_FILES, Pretrained
 from data_pipeline.store.place import Place
+from data_pipeline.store.pretrained import MODEL_FILES, Pretrained
 from data_pipeline.store.tables import read_table
 
 if TYPE_CHECKING:

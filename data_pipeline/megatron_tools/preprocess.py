@@ -16,12 +16,12 @@ import numpy as np
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.execution.shards import Workers, map_shards
+from data_pipeline.megatron_tools.chunks import load_chunk
+from data_pipeline.megatron_tools.encoding import RECIPE, Recipe, Task, encode_part, hand_of
+from data_pipeline.megatron_tools.output import KEPT, NewDataset, Written, check_outputs, new_dataset, workspace
 from data_pipeline.progress import counted, track
 from data_pipeline.readers.pieces import count_lines
 from data_pipeline.readers.reader import Part
-from data_pipeline.stages.megatron_tools.chunks import load_chunk
-from data_pipeline.stages.megatron_tools.encoding import RECIPE, Recipe, Task, encode_part, hand_of
-from data_pipeline.stages.megatron_tools.output import KEPT, NewDataset, Written, check_outputs, new_dataset, workspace
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import save_manifest
 from data_pipeline.store.output import witness

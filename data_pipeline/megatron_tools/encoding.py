@@ -11,11 +11,11 @@ import numpy as np
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import DamagedFile, UserError
 from data_pipeline.formats.ragged import Ragged, offsets_of
+from data_pipeline.megatron_tools.chunks import Chunk, is_whole, load_chunk, save_chunk
+from data_pipeline.megatron_tools.sentences import Punkt, split_sentences, splitter_of
 from data_pipeline.readers.listing import is_unchanged
 from data_pipeline.readers.pieces import BadRecord, Pieces, read_lines, read_pieces
 from data_pipeline.readers.reader import Part
-from data_pipeline.stages.megatron_tools.chunks import Chunk, is_whole, load_chunk, save_chunk
-from data_pipeline.stages.megatron_tools.sentences import Punkt, split_sentences, splitter_of
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place

@@ -8,9 +8,9 @@ import numpy as np
 
 from data_pipeline.errors import UserError
 from data_pipeline.formats.megatron import BLOCK_ROWS, READ_BYTES, Index, IndexWriter, open_index
+from data_pipeline.megatron_tools.output import Written, check_outputs, new_dataset, workspace
 from data_pipeline.progress import track
 from data_pipeline.readers.names import is_hidden
-from data_pipeline.stages.megatron_tools.output import Written, check_outputs, new_dataset, workspace
 from data_pipeline.store.output import open_output
 from data_pipeline.store.place import Place
 

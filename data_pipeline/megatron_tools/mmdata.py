@@ -10,7 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from data_pipeline.config.multimodal import MediaSource
-from data_pipeline.errors import UserError
+from data_pipeline.errors import UserError, file_and_line
+from data_pipeline.megatron_tools.inputs import source_of
+from data_pipeline.megatron_tools.output import NewDataset, Written, new_dataset, workspace
 from data_pipeline.multimodal.annotations import MediaFinder, read_annotations
 from data_pipeline.multimodal.fields import has, take
 from data_pipeline.multimodal.listing import TABLES, list_media_source
@@ -18,9 +20,6 @@ from data_pipeline.multimodal.media import read_media
 from data_pipeline.multimodal.samples import Record
 from data_pipeline.progress import track
 from data_pipeline.readers import remote
-from data_pipeline.stages.megatron_tools.inputs import source_of
-from data_pipeline.stages.megatron_tools.output import NewDataset, Written, new_dataset, workspace
-from data_pipeline.stages.text.ingest import place_of
 from data_pipeline.tokenization.megatron import MegatronEncoder, MegatronTokenizer, NotIds
 
 TEXT_MODE, IMAGE_MODE = 0, 1
@@ -90,4 +89,4 @@ def _text(file: str, record: Record) -> str:
 
 
 def _refused(file: str, record: Record, cause: str) -> UserError:
-    return UserError(f"{place_of(file, record.row, record.line)}: {cause}")
+    return UserError(f"{file_and_line(file, record.row, record.line)}: {cause}")

@@ -13,10 +13,10 @@ from typing import Any
 import msgspec
 
 from data_pipeline.errors import UserError
+from data_pipeline.megatron_tools.tokenizer_flags import SENTENCEPIECE_TYPES, VOCABULARY_TYPES
 from data_pipeline.readers.local import stamp
-from data_pipeline.stages.megatron_tools.tokenizer_flags import SENTENCEPIECE_TYPES, VOCABULARY_TYPES
-from data_pipeline.stages.pretrained import TOKENIZER_FILES, download, with_companions
 from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.pretrained import TOKENIZER_FILES, download, with_companions
 from data_pipeline.tokenization.megatron import MegatronTokenizer
 from data_pipeline.tokenization.reference import load_reference
 from data_pipeline.tokenization.spec import (

@@ -87,10 +87,10 @@ class Fast:
     def _disputed_characters(self, utf8: np.ndarray) -> np.ndarray:
         """Where those beyond ASCII start."""
         starts = np.flatnonzero(utf8 >= 0xC0)
-        quads = np.ndarray(len(utf8), ">u4", np.append(utf8, np.zeros(3, np.uint8)), strides=1)[starts]
+        quads = quads_at(utf8, starts)
         doubtful = np.flatnonzero(~self._agreed.take(quads >> 8 & 0x3FFFFF))
         starts, quads = starts[doubtful], quads[doubtful]
-        points = _code_points(quads)
+        points = code_points(quads)
         self._try(np.unique(points[~self._tried[points]]))
         disputed = self._disputed[points]
         self._agreed[quads[~disputed & (points <= 0xFFFF)] >> 8 & 0x3FFFFF] = True
@@ -125,7 +125,12 @@ class Fast:
                 raise Disagreement(f"gigatoken and the tokenizer's own library differ on {texts[number][:60]!r}")
 
 
-def _code_points(quads: np.ndarray) -> np.ndarray:
+def quads_at(utf8: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """The four bytes from each of `starts`, as one number."""
+    return np.ndarray(len(utf8), ">u4", np.append(utf8, np.zeros(3, np.uint8)), strides=1)[starts]
+
+
+def code_points(quads: np.ndarray) -> np.ndarray:
     """Of characters beyond ASCII, each given as the four bytes from its start."""
     widths = 2 + (quads >= 0xE0 << 24).astype(np.uint32) + (quads >= 0xF0 << 24)
     bits = (quads >> 24 & 0x7F >> widths) << 18 | quads >> 4 & 0x3F000 | quads >> 2 & 0xFC0 | quads & 0x3F

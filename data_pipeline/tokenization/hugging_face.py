@@ -11,6 +11,7 @@ import tokenizers
 from tokenizers.pre_tokenizers import ByteLevel
 
 from data_pipeline.formats.ragged import Ragged
+from data_pipeline.tokenization.digits import encode_between_digits, has_digit
 from data_pipeline.tokenization.fast import encode_with
 from data_pipeline.tokenization.reference import Cuts, Encode
 from data_pipeline.tokenization.spec import TokenizerSpec, load_transformers_tokenizer
@@ -80,11 +81,26 @@ class HuggingFace:
             model = msgspec.json.decode(sections["model"], type=dict[str, msgspec.Raw])
             vocabulary = msgspec.json.decode(model["vocab"]) | self._fillers
             sections["model"] = msgspec.Raw(msgspec.json.encode({**model, "vocab": vocabulary}))
+        if after_digits := _step_after_digits(sections, added):
+            sections["pre_tokenizer"] = msgspec.Raw(msgspec.json.encode(after_digits))
         try:
             fast = gigatoken.Tokenizer.from_json(msgspec.json.encode({**sections, "added_tokens": added}))
         except (RuntimeError, ValueError):
             return None
-        return partial(encode_with, fast, self._spec.dtype)
+        encode = partial(encode_with, fast, self._spec.dtype)
+        return partial(encode_between_digits, encode) if after_digits else encode
+
+
+def _step_after_digits(sections: dict[str, msgspec.Raw], added: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """The one step that follows `Digits`, if cutting the raw text around each digit does just what `Digits` does.
+
+    It does not where a normalizer comes first, or where a cut could hide or expose one of the `added` tokens.
+    """
+    steps = _steps(msgspec.json.decode(sections["pre_tokenizer"]), "pretokenizers")
+    if len(steps) != 2 or steps[0] != {"type": "Digits", "individual_digits": True} or steps[1]["type"] != "ByteLevel":
+        return None
+    is_affected = any(token["single_word"] or has_digit(token["content"]) for token in added)
+    return None if is_affected or msgspec.json.decode(sections["normalizer"]) else steps[1]
 
 
 def _fillers(definition: dict[str, Any], size: int) -> dict[str, int]:

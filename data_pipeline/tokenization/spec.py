@@ -57,9 +57,34 @@ def cannot_load(name: Path | str, cause: Exception | str) -> UserError:
 def describe_tokenizer(
     location: Path, *, eod: str | None = None, parse_special_tokens: bool = False, name: str | None = None
 ) -> TokenizerSpec:
-    """A Hugging Face tokenizer, from a folder or a `tokenizer.json`."""
+    """A Hugging Face tokenizer, from a folder or a `tokenizer.json`. If that file exists, the ids are its own."""
+    name = name or str(location)
     tokenizer = load_transformers_tokenizer(location, name)
-    return describe_loaded(tokenizer, location, name or str(location), eod, parse_special_tokens)
+    if (location / "tokenizer.json").is_file():
+        tokenizer = _following_file(tokenizer, location / "tokenizer.json", name)
+    return describe_loaded(tokenizer, location, name, eod, parse_special_tokens)
+
+
+def _following_file(rebuilt: Any, file: Path, name: str) -> Any:
+    """The tokenizer that `file` defines, completed by what only `rebuilt`, from `AutoTokenizer`, knows.
+
+    transformers takes the vocabulary from the file, but the rules that normalize and split text from the tokenizer's
+    class, and these need not be the rules that the model was trained with. The class and the folder's other files are
+    still needed for the roles of the special tokens, for further added tokens, and for a BOS that the file leaves out.
+    """
+    from tokenizers.processors import TemplateProcessing
+
+    tokenizer = load_transformers_tokenizer(file, name)
+    in_file = tokenizer.get_added_vocab()
+    added = [token for _, token in sorted(rebuilt.added_tokens_decoder.items())]
+    tokenizer.add_tokens([token for token in added if token.content not in in_file])
+    for role, token in rebuilt.special_tokens_map.items():
+        setattr(tokenizer, role, token)
+    tokenizer.extra_special_tokens = [*rebuilt.all_special_tokens, *(token.content for token in added if token.special)]
+    if not template_of(tokenizer)[0] and (opening := template_of(rebuilt)[0]):
+        bos = tokenizer.convert_tokens_to_ids(rebuilt.convert_ids_to_tokens(opening[0]))
+        tokenizer.backend_tokenizer.post_processor = TemplateProcessing("BOS $A", special_tokens=[("BOS", bos)])
+    return tokenizer
 
 
 def describe_loaded(

@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import snapshot_download
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer, ByT5Tokenizer
 
 from data_pipeline.errors import UserError
@@ -29,11 +29,13 @@ def encode(folder, texts, **options):
 
 @functools.cache
 def reference_of(folder):
-    return AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
+    library = Tokenizer.from_file(f"{folder}/tokenizer.json")
+    library.encode_special_tokens = True
+    return library
 
 
 def expected(folder, texts):
-    return reference_of(folder)(texts, add_special_tokens=False)["input_ids"]
+    return [encoded.ids for encoded in reference_of(folder).encode_batch(texts, add_special_tokens=False)]
 
 
 @settings(max_examples=150)
@@ -70,6 +72,83 @@ def test_characters_that_are_new_to_unicode(name):
     points = [*range(0x80, 0x2000, 3), *range(0xA700, 0xA800), *range(0x10900, 0x12000, 3), 0x40000]
     texts = [f"{'padding ' * 5}the letter {chr(point)}'s shape: e\u0301{chr(point)}9" for point in points]
     assert encode(folder, texts) == expected(folder, texts)
+
+
+def save_as_class(folder, tokenizer, name, **settings):
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": name, **settings}))
+    return folder
+
+
+def with_digits_apart():
+    tokenizer = tiny.byte_level()
+    digits = pre_tokenizers.Digits(individual_digits=True)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([digits, tokenizer.pre_tokenizer])
+    return tokenizer
+
+
+@pytest.mark.parametrize("name", ["GPT2Tokenizer", "GPTNeoXTokenizer", "Qwen2Tokenizer"])
+def test_the_ids_are_those_of_the_file_whatever_its_class(tmp_path, name):
+    tokenizer = with_digits_apart()
+    tokenizer.normalizer = normalizers.Lowercase()
+    folder = save_as_class(tmp_path, tokenizer, name, eos_token=tiny.EOD)
+    texts = [*HARD_CASES, *tiny.texts(20)]
+    assert encode(folder, texts) == [tokenizer.encode(text).ids for text in texts]
+    assert encode(folder, texts) != AutoTokenizer.from_pretrained(folder)(texts, add_special_tokens=False)["input_ids"]
+    assert describe_tokenizer(folder).eod == 0
+
+
+@pytest.mark.parametrize(("added", "engine"), [("<word>", "gigatoken"), ("<1>", "tokenizers")])
+def test_digits_are_split_off_on_the_fast_path(tmp_path, added, engine):
+    """The vocabulary has merges across digits, so that any missing cut shows."""
+    library = Tokenizer(models.BPE())
+    library.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    trainer = trainers.BpeTrainer(initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)
+    library.train_from_iterator(
+        ["a  12 \u00b2\u00b2 \u0663\u0663 \uff11\uff11 \U0001d7d8\U0001d7d8 \n\n1"] * 9, trainer
+    )
+    library.pre_tokenizer = with_digits_apart().pre_tokenizer
+    library.add_tokens([added])
+    library.save(str(tmp_path / "a.json"))
+    assert encoder_of(tmp_path / "a.json").engine == engine
+
+    @settings(max_examples=100)
+    @given(st.lists(st.lists(st.sampled_from([*"a 12\n\u00b2\u0663\uff11\U0001d7d8\u4e2d", added])).map("".join)))
+    def check(texts):
+        assert encode(tmp_path / "a.json", texts) == [library.encode(text).ids for text in texts]
+
+    check()
+
+
+@pytest.mark.hub
+@settings(max_examples=150)
+@given(st.lists(st.text(" \n\t's.a019\u0663\u00bd\u00b2\u2167\u00a0", max_size=30), min_size=1, max_size=5))
+def test_gigatoken_splits_off_digits_as_the_file_does(texts):
+    folder = smollm()
+    assert encoder_of(folder).engine == "gigatoken"
+    assert encode(folder, texts) == expected(folder, texts)
+
+
+@functools.cache
+def smollm():
+    return snapshot_download("HuggingFaceTB/SmolLM2-135M", allow_patterns=TOKENIZER_FILES, ignore_patterns=["*/*"])
+
+
+def test_the_settings_beside_the_file_add_tokens_and_name_the_special_ones(tmp_path):
+    added = {600: {"content": "<end>", "special": True}, 601: {"content": "<word>", "special": False}}
+    settings = {"added_tokens_decoder": added, "eos_token": "<end>", "bos_token": "<s>"}
+    folder = save_as_class(tmp_path, with_digits_apart(), "GPT2Tokenizer", **settings)
+    spec = describe_tokenizer(folder)
+    assert (spec.vocab_size, spec.bos, spec.template_bos, spec.eod) == (602, 1, None, 600)
+    [a], [spelled] = expected(folder, ["a"]), expected(folder, ["<end>"])
+    assert encode(folder, ["a<word><end>"]) == [[*a, 601, *spelled]]
+    assert encode(folder, ["<end>a"], parse_special_tokens=True) == [[600, *a]]
+
+
+def test_the_class_gives_the_special_tokens_that_no_file_names(tmp_path):
+    tokenizer = files.word_pieces()
+    spec = describe_tokenizer(save_as_class(tmp_path, tokenizer, "BertTokenizer"))
+    assert (spec.template_bos, spec.eod) == (tokenizer.token_to_id("[CLS]"), tokenizer.token_to_id("[SEP]"))
 
 
 def without_bytes(tmp_path, lacking, **sections):

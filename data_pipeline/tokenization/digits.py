@@ -10,7 +10,7 @@ from tokenizers.pre_tokenizers import Digits
 
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.fast import code_points, quads_at
-from data_pipeline.tokenization.reference import Encode
+from data_pipeline.tokenization.interface import Encode
 
 # Unicode has no number beyond its first two planes.
 _LAST_POINT = 0x1FFFF

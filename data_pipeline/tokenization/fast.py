@@ -15,7 +15,7 @@ import psutil
 
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.arrays import from_bytes
-from data_pipeline.tokenization.reference import Encode, Reference
+from data_pipeline.tokenization.interface import Encode, Reference
 
 # Shows whether a character counts as a letter, a digit, a space or a mark, in which case, and how it is normalized.
 CHARACTER_CASE = "a_'s 1_11 .__.\n_  The_the A_B e_\u0301\u0323 e\u0301_"

@@ -13,7 +13,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.digits import encode_between_digits, has_digit
 from data_pipeline.tokenization.fast import encode_with
-from data_pipeline.tokenization.reference import Cuts, Encode
+from data_pipeline.tokenization.interface import Cuts, Encode
 from data_pipeline.tokenization.spec import TokenizerSpec, load_transformers_tokenizer
 
 # These change a character by looking no further than the word that it is in, or the ends of the text.

@@ -13,7 +13,7 @@ from sentencepiece import SentencePieceProcessor
 from data_pipeline.formats.ragged import Ragged, offsets_of
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.tokenization.fast import threads
-from data_pipeline.tokenization.reference import Cuts
+from data_pipeline.tokenization.interface import Cuts
 from data_pipeline.tokenization.spec import TokenizerSpec, cannot_load, check_eod
 
 SPACE = "\u2581"

@@ -11,8 +11,8 @@ from data_pipeline.errors import UserError
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.encodings import PATTERNS, SCHEMES
 from data_pipeline.tokenization.fast import encode_with
+from data_pipeline.tokenization.interface import Encode
 from data_pipeline.tokenization.ranks import Ranks
-from data_pipeline.tokenization.reference import Encode
 from data_pipeline.tokenization.spec import TokenizerSpec
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.arrays import from_bytes, gathered, joined, to_strings
-from data_pipeline.tokenization.reference import Cuts, Reference
+from data_pipeline.tokenization.interface import Cuts, Reference
 
 # What may stand for the text before a word: some tokenizers treat the start of a text differently.
 CONTEXTS = ("", "x")

@@ -4,7 +4,10 @@ A hub name is pinned to a commit the first time that an output folder uses it. A
 content. Both are remembered under `_models/`, so that later runs need neither the network nor another read.
 """
 
+import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -22,6 +25,15 @@ MODEL_FILES = [*TOKENIZER_FILES, "*.safetensors"]
 # Subfolders hold exports for other runtimes, and `consolidated` a second copy of the weights.
 UNWANTED_FILES = ["*/*", "consolidated*"]
 NOT_USED_YET = "not used yet"
+_INDEX = "model.safetensors.index.json"
+
+
+class _WeightIndex(msgspec.Struct):
+    weight_map: dict[str, str]
+
+
+class _Config(msgspec.Struct):
+    transformers_weights: str | None = None
 
 
 class _Pin(msgspec.Struct):
@@ -70,6 +82,63 @@ def resolve(root: Place, name: str, revision: str | None, patterns: list[str], s
     return Pretrained(name, version, setting)
 
 
+def check_weights(model: Pretrained) -> None:
+    """Raise UserError unless the model has safetensors weights, here or on the hub. None are downloaded or loaded."""
+    from safetensors import SafetensorError, safe_open
+
+    if model.version == NOT_USED_YET:
+        return
+    folder = model.fetch(TOKENIZER_FILES)
+    if not (folder / "config.json").is_file():
+        raise UserError(f"{model.setting}: {model.name} is not a model: it has no readable config.json")
+    needed = _weight_files(folder, model)
+    missing = {name for name in needed if not (folder / name).is_file()}
+    for name in sorted(needed - missing):
+        try:
+            safe_open(folder / name, "numpy")
+        except (OSError, SafetensorError) as error:
+            raise UserError(
+                f"{model.setting}: {folder / name} is cut short, or is not a safetensors file ({error}). "
+                "Get it again; in a git clone, with `git lfs pull`."
+            ) from None
+    if missing and not os.path.isabs(model.name):
+        missing -= _on_hub(model, sorted(missing))
+    if missing == {"model.safetensors"}:
+        raise UserError(
+            f"{model.setting}: {model.name} has no model.safetensors. Weights in other formats, such as "
+            "pytorch_model.bin, are never loaded, since they can run code. Choose a model or revision that has the "
+            "file. Or, if you trust this one, load it with transformers, call `save_pretrained(folder)` on it and on "
+            "its tokenizer, and give that folder."
+        )
+    if missing:
+        raise UserError(f"{model.setting}: {model.name} lacks {min(missing)}, which holds some of its weights.")
+
+
+def _weight_files(folder: Path, model: Pretrained) -> set[str]:
+    """The names of the files that transformers would load."""
+    file = folder / "config.json"
+    try:
+        name = msgspec.convert(json.loads(file.read_bytes()), _Config).transformers_weights
+        if name is None:
+            is_split = (folder / _INDEX).is_file() and not (folder / "model.safetensors").is_file()
+            name = _INDEX if is_split else "model.safetensors"
+        if not name.endswith(".json"):
+            return {name}
+        file = folder / name
+        return set(msgspec.json.decode(file.read_bytes(), type=_WeightIndex).weight_map.values())
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise UserError(f"{model.setting}: cannot read {file}: {error}") from None
+
+
+def _on_hub(model: Pretrained, names: list[str]) -> set[str]:
+    """Those of the files that the hub would give."""
+    with _asking_hub(model.name, model.setting, model.version, bar=False):
+        from huggingface_hub import snapshot_download
+
+        files = snapshot_download(model.name, revision=model.version, allow_patterns=names, dry_run=True)
+    return {file.filename for file in files}
+
+
 def with_companions(path: Path) -> Path:
     """A `tokenizer.json` stands for its folder if its special tokens are named there."""
     return path.parent if path.name == "tokenizer.json" and path.with_name("tokenizer_config.json").exists() else path
@@ -93,14 +162,24 @@ def _checksum(file: Path) -> str:
 
 
 def download(name: str, patterns: list[str], setting: str, revision: str | None = None, *, bar: bool = False) -> Path:
+    unwanted = None if any("/" in pattern for pattern in patterns) else UNWANTED_FILES
+    with _asking_hub(name, setting, revision, bar=bar):
+        from huggingface_hub import snapshot_download
+
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=unwanted))
+
+
+@contextmanager
+def _asking_hub(name: str, setting: str, revision: str | None, *, bar: bool) -> Iterator[None]:
+    """Turns whatever the hub's library raises into a UserError."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import errors, snapshot_download, utils
+    from huggingface_hub import errors, utils
 
     if not bar:
         utils.disable_progress_bars()
-    unwanted = None if any("/" in pattern for pattern in patterns) else UNWANTED_FILES
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=unwanted))
+        yield
+        return
     except errors.GatedRepoError:
         cause = f"it is gated. Accept its terms at https://huggingface.co/{name}, then set HF_TOKEN or `hf auth login`"
     except errors.RevisionNotFoundError:

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from data_pipeline.execution.devices import LOCKS_VARIABLE
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import Project
 from data_pipeline_tests.ray_cluster import ray_cluster  # noqa: F401
@@ -16,6 +17,12 @@ settings.load_profile("seeded")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1")
 for variable in ("DAGSTER_HOME", "DATA_PIPELINE_CONFIG"):
     os.environ.pop(variable, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_device_locks(tmp_path_factory):
+    """So that the tests' models wait neither for those of other test workers nor for a real run's."""
+    os.environ[LOCKS_VARIABLE] = str(tmp_path_factory.mktemp("locks") / "devices")
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from data_pipeline.execution.cluster import connect
+from data_pipeline.execution.devices import taking_turns
 from data_pipeline.execution.ordered import ordered_map
 from data_pipeline.execution.shards import Workers
 
@@ -31,9 +32,9 @@ class Held(Generic[Model]):
 def holding(
     load: Callable[[], AbstractContextManager[Model]], workers: Workers, *, device: str
 ) -> Iterator[Held[Model]]:
-    """`load` is picklable. An actor sees only its own GPU."""
+    """`load` is picklable. An actor sees only its own GPU. In this process, it first waits until the device is free."""
     if not workers.cluster:
-        with load() as model:
+        with taking_turns(device, workers.count), load() as model:
             yield Held(model)
         return
     connect(workers.cluster)

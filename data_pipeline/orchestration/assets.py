@@ -44,7 +44,7 @@ def pipeline_assets(sources: dg.StaticPartitionsDefinition, *, curated: bool) ->
 
     before_scoring = [tokenized_corpus, curated_corpus] if curated else [tokenized_corpus]
 
-    @per_source(deps=before_scoring, pool="gpu")
+    @per_source(deps=before_scoring)
     def perplexity_scores(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
         """The reference model's perplexity for each document that is not ruled out already."""
         with pipeline.source(context) as build:

@@ -1,4 +1,4 @@
-"""Ends runs whose process was killed. Dagster would show them as running for ever, and keep their GPU slot taken.
+"""Ends runs whose process was killed. Dagster would show them as running for ever.
 
 A run holds a locked file in Dagster's home, and removes it when it ends. A file that nobody holds is a killed run's.
 """
@@ -33,8 +33,6 @@ def end_killed_runs(instance: dg.DagsterInstance) -> None:
                 continue
             if (run := instance.get_run_by_id(sign.stem)) and not run.is_finished:
                 instance.report_run_failed(run, "The run's process was killed. The next run carries on its work.")
-            if instance.event_log_storage.supports_global_concurrency_limits:
-                instance.event_log_storage.free_concurrency_slots_for_run(sign.stem)
             sign.unlink()
 
 

@@ -20,7 +20,7 @@ SHARED_ASSETS = [dg.AssetKey("retro_index"), dg.AssetKey("retro_neighbors")]
 
 
 def retro_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefinition]:
-    @dg.asset(deps=["indexed_dataset"], partitions_def=sources, pool="gpu", output_required=False)
+    @dg.asset(deps=["indexed_dataset"], partitions_def=sources, output_required=False)
     def retro_chunks(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:
         """The source's kept documents, cut into chunks of `retro.chunk_length` tokens, with an embedding of each."""
         with pipeline.source(context) as build:
@@ -61,7 +61,7 @@ def retro_assets(sources: dg.StaticPartitionsDefinition) -> list[dg.AssetsDefini
         facts = {"recall at 10": index.recall, "queries": index.queries}
         return dg.AssetCheckResult(passed=not low, description=low, metadata=facts)
 
-    @dg.asset(deps=[retro_index], pool="gpu", output_required=False)
+    @dg.asset(deps=[retro_index], output_required=False)
     def retro_neighbors(
         context: dg.AssetExecutionContext, pipeline: PipelineResource
     ) -> Iterator[dg.MaterializeResult]:

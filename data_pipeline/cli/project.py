@@ -5,6 +5,7 @@ import os
 import shlex
 import socket
 import sys
+import uuid
 from importlib.resources import files
 from pathlib import Path
 from typing import NoReturn
@@ -46,7 +47,7 @@ def dagster_home(config: Path) -> Path:
         home = Path.home() / ".local/state/data-pipeline" / fingerprint(str(config.parent))
     home.mkdir(parents=True, exist_ok=True)
     content = (own if own.exists() else TEMPLATES / "dagster.yaml").read_bytes()
-    staged = home / f"dagster.{os.getpid()}"
+    staged = home / f"dagster.{uuid.uuid4().hex}"
     staged.write_bytes(content)
     staged.replace(home / "dagster.yaml")
     return home
@@ -55,6 +56,7 @@ def dagster_home(config: Path) -> Path:
 def start_ui(config: Path, port: int) -> NoReturn:
     from data_pipeline.config.load import CONFIG_VARIABLE
     from data_pipeline.orchestration.automation import UI_VARIABLE
+    from data_pipeline.orchestration.history import open_history
     from data_pipeline.orchestration.project import build_definitions
 
     build_definitions(config)  # So that a wrong setting is one message here, not a broken page there.
@@ -65,6 +67,7 @@ def start_ui(config: Path, port: int) -> NoReturn:
     address, workspace = f"127.0.0.1:{port}", config.with_name("workspace.yaml")
     target = ["--workspace", str(workspace)] if workspace.exists() else ["--module-name", "data_pipeline.definitions"]
     home = dagster_home(config)
+    open_history(home).dispose()  # Dagster itself would not take turns with a `run` that starts just now.
     os.environ.update({"DAGSTER_HOME": str(home), CONFIG_VARIABLE: str(config), UI_VARIABLE: address})
     say(f"The UI will be at http://{address}. While it runs, changed sources are built by themselves. Ctrl-C stops it.")
     os.chdir(home)  # Anywhere else, Dagster warns that the dagster.yaml there is ignored.

@@ -6,6 +6,8 @@ from pathlib import Path
 import dagster as dg
 
 from data_pipeline.config.load import load_settings
+from data_pipeline.orchestration.failures import describe, was_interrupted
+from data_pipeline.orchestration.history import open_history
 from data_pipeline.orchestration.project import JOB, build_definitions
 from data_pipeline.orchestration.shared import assets_of, shared_assets, why
 
@@ -15,6 +17,7 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 UNCAPTURED = {
     "compute_logs": {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
 }
+ENDINGS = (dg.DagsterEventType.RUN_FAILURE, dg.DagsterEventType.RUN_CANCELED)
 
 
 class Launcher:
@@ -22,7 +25,7 @@ class Launcher:
         self._job = build_definitions(config, overrides).resolve_job_def(JOB)
         self._settings = load_settings(config, overrides)
         self._shared = shared_assets(self._settings)
-        self._instance = dg.DagsterInstance.local_temp(str(home), overrides=UNCAPTURED)
+        self._instance = open_history(home, UNCAPTURED)
         # Stated, though it is the default, so that the run's page shows it.
         self._config = QUIET | {
             "resources": {"pipeline": {"config": {"config_file": str(config), "overrides": list(overrides)}}}
@@ -40,18 +43,13 @@ class Launcher:
         )
         if result.success:
             return {}
+        if was_interrupted(result.all_events):
+            raise KeyboardInterrupt
         checks = result.get_asset_check_evaluations()
         if failed := [check for check in checks if not check.passed and check.asset_key not in self._shared]:
             return {str(source): f"{failed[0].description}. The next run rebuilds the dataset."}
         for event in result.get_step_failure_events():
-            failure = event.step_failure_data
-            # Ray wraps an interruption in an error of its own.
-            if failure.error and any(
-                e and "Interrupt" in str(e.cls_name) for e in (failure.error, failure.error.cause)
-            ):
-                break
-            stated = failure.user_failure_data and failure.user_failure_data.description
             is_shared = dg.AssetKey(str(event.step_key)) in self._shared
-            name = str(event.step_key).removeprefix("training_") if is_shared else str(source)
-            return {name: str(stated or failure.error_display_string)}
-        raise KeyboardInterrupt
+            return {str(event.step_key).removeprefix("training_") if is_shared else str(source): describe(event)}
+        ending = next(event for event in result.all_events if event.event_type in ENDINGS)
+        return {source or "blend": describe(ending)}

@@ -1,7 +1,11 @@
 """The errors that users see as one message, without a traceback."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
+
+# Controls, line breaks, the marks that reorder a line, and the stand-ins for a file name's undecodable bytes.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\n-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class UserError(Exception):
@@ -22,6 +26,11 @@ def cause_of(error: Mapping[str, Any]) -> str:
     return error["msg"].removeprefix("Value error, ")
 
 
+def one_line(text: str) -> str:
+    """Spells out whatever in a file's name or a record's text could start a line or steer a terminal."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
 def file_and_line(file: str, row: int, line: int | None) -> str:
     """Names a raw record: by its line, or by its row in a format without lines."""
-    return f"{file}, row {row}" if line is None else f"{file}, line {line}"
+    return f"{one_line(file)}, {f'row {row}' if line is None else f'line {line}'}"

@@ -185,11 +185,12 @@ def preprocess_mmdata(context: typer.Context) -> None:
 
 
 def main() -> None:
+    from data_pipeline.cli.terminal import complain, escape_what_cannot_be_encoded
+
     collect_seldom()
+    escape_what_cannot_be_encoded()
     try:
         app()
     except (UserError, OSError) as error:
-        from data_pipeline.cli.terminal import complain
-
         complain(str(error))
         sys.exit(1)

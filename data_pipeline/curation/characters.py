@@ -1,4 +1,4 @@
-"""What the compiled loops know about characters."""
+"""What the signals know about characters."""
 
 import unicodedata
 from functools import cache
@@ -16,6 +16,8 @@ _IDEOGRAPHS = [(0x3005, 0x3008), (0x3400, 0xA000), (0xF900, 0xFB00), (0x20000, 0
 # Thai and Lao, Burmese, Khmer, kana.
 _UNSPACED = [(0xE00, 0xF00), (0x1000, 0x10A0), (0x1780, 0x1800), (0x3040, 0x3100), (0xFF66, 0xFFA0)]
 
+_OTHER_SPACES = [chr(code) for code in range(0x80, 0x3001) if unicodedata.category(chr(code)) == "Zs"]
+
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -28,6 +30,14 @@ def mixed(state: np.uint64, value: np.uint64) -> np.uint64:
 
 def code_points(text: str) -> np.ndarray:
     return np.frombuffer(text.encode("utf-32"), np.uint32, offset=4)  # After the byte-order mark.
+
+
+def with_plain_spaces(text: str) -> str:
+    """No-break, thin, ideographic and all other spaces become U+0020. Tabs and line breaks stay."""
+    for space in () if text.isascii() else _OTHER_SPACES:
+        if space in text:
+            text = text.replace(space, " ")
+    return text
 
 
 @cache
@@ -46,4 +56,16 @@ def kinds() -> np.ndarray:
         table[start:stop] = IDEOGRAPH
     for start, stop in _UNSPACED:
         table[start:stop][table[start:stop] == LETTER] = UNSPACED
+    return table
+
+
+@cache
+def symbols() -> np.ndarray:
+    """By code point, whether it is an operator, a currency sign, an emoji, a Braille cell or the like.
+
+    Accents that stand alone are not, since people type them for quotation marks.
+    """
+    table = np.zeros(0x110000, bool)
+    table[:0x20000] = [unicodedata.category(chr(code)) in ("Sm", "Sc", "So") for code in range(0x20000)]
+    table[[*b"#%&*/@\\^"]] = True
     return table

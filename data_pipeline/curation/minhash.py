@@ -13,7 +13,7 @@ import pyarrow as pa
 import xxhash
 from numba import njit
 
-from data_pipeline.curation.shingles import shingles
+from data_pipeline.curation.shingles import shingles_with_symbols
 from data_pipeline.formats.ragged import Ragged
 
 WORDS = 5
@@ -32,10 +32,10 @@ _LOW_BITS = np.uint64(0x5555555555555555)
 
 
 def signatures(texts: Sequence[str]) -> np.ndarray:
-    """uint16, shaped (texts, WIDTH). A text without a word gets zeros, which match nothing."""
+    """uint16, shaped (texts, WIDTH). A text with neither word nor symbol gets zeros, which match nothing."""
     found = np.zeros((len(texts), WIDTH), np.uint16)
     for text, signature in zip(texts, found, strict=True):
-        if len(hashes := shingles(text, WORDS, or_whole=True)):
+        if len(hashes := shingles_with_symbols(text, WORDS)):
             _sign(hashes, _FACTORS, _TERMS, signature)
     return found
 

@@ -1,4 +1,5 @@
 import itertools
+import random
 
 import numpy as np
 import pytest
@@ -91,6 +92,54 @@ def test_a_template_alone_links_no_pages_that_are_below_the_threshold(tmp_path, 
 def test_short_texts_match_only_their_like_and_wordless_ones_nothing(tmp_path):
     texts = ["Hello, world", "hello world!", "hello there", "world hello", "!!!", "???", "", "😀"]
     assert firsts(texts, tmp_path) == [0, 0, 2, 3, 4, 5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [
+            f"def combine(left, right):\n    return left {operator} right"
+            for operator in [*"+-*/%<>&|^", "==", "!=", "**"]
+        ],
+        ["x = 1", "x = -1", "x -= 1", "x = !1", "x += 1"],
+        ["I give it 👍", "I give it 👎", "It costs 5 €", "It costs 5 £", "⠉⠁⠞ 1", "⠙⠕⠛ 1"],
+        [" ".join(f"{number} {operator} {number + 3} =" for number in range(300)) for operator in "+×"],
+        *(
+            [f"Puzzle 1\n{''.join(random.Random(seed).choices(marks, k=900))}" for seed in range(20)]
+            for marks in ("#.", "# ", ".- ")
+        ),
+    ],
+    ids=["operators", "signs", "pictures", "sums", "maps", "mazes", "morse"],
+)
+def test_texts_that_differ_only_in_symbols_are_all_kept(tmp_path, texts):
+    assert firsts(texts, tmp_path) == list(range(len(texts)))
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [
+            "Save 50% on a + b, well-known!",
+            "save 50 % on A+B -- “well known”...",
+            "Save\xa050％ on `a + b` (well known)",
+        ],
+        ["Map 1\n#.#.#.#\n#.@.$.#", "MAP 1\r\n#.#.#.#\r\n#.@.$.#\r\n"],
+        [page(1), "# " + " ".join(f"**{word}**" if at % 9 == 0 else word for at, word in enumerate(drawn(1)))],
+    ],
+    ids=["short", "drawing", "markup"],
+)
+def test_copies_in_another_dress_are_still_one_cluster(tmp_path, texts):
+    assert set(firsts(texts, tmp_path)) == {0}
+
+
+def test_copies_are_found_at_every_length_at_which_symbols_fade(tmp_path):
+    words = [f"{word} +" if at % 3 == 0 else word for at, word in enumerate(drawn(0, 240))]
+    found = sketches_of(signatures([" ".join(words[:count]) for count in range(40, 240)]))
+    assert min(map(similarity, found, found[1:])) > 0.85
+
+
+def test_contamination_ignores_symbols_too():
+    assert shingles("so a + b = **c** holds", 3).tolist() == shingles("So: a b, c holds.", 3).tolist()
 
 
 def test_case_punctuation_and_unicode_forms_are_ignored():

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from data_pipeline.curation.characters import with_plain_spaces
 from data_pipeline.curation.tokens import repeated_characters, tokens_of
 
 _STOP_WORDS = tokens_of("the be to of and that have with").hashes[:, None]
@@ -60,7 +61,7 @@ def _quality(text: str) -> Sequence[float]:
 
 
 def _repetition(text: str) -> Sequence[float]:
-    text = text.replace("\r\n", "\n")
+    text = with_plain_spaces(text).replace("\r\n", "\n")
     tokens = tokens_of(text)
     return (
         *_duplicates(_PARAGRAPH_BREAK.split(text.strip()), len(text)),
@@ -78,7 +79,7 @@ def _duplicates(pieces: list[str], characters: int) -> tuple[float, float]:
 def _c4(text: str) -> Sequence[float]:
     """C4 judges a page by its lines of prose, which are the lines that it would keep."""
     lorem_ipsum = curly = sentences = prose = 0
-    for whole in text.splitlines():
+    for whole in with_plain_spaces(text).splitlines():
         line = _CITATION.sub("", whole).strip() if "[" in whole else whole.strip()
         if not line.endswith((".", "?", "!", '"', "'")) or line.endswith("...") or len(whole.split(None, 2)) < 3:
             continue

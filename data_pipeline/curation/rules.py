@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipeline.config.curation import Curation, Preset
+from data_pipeline.config.curation import C4, Curation, Preset
 from data_pipeline.selection.reasons import Reason
 
 PRESETS = {"gopher_quality": Reason.GOPHER_QUALITY, "gopher_repetition": Reason.GOPHER_REPETITION, "c4": Reason.C4}
@@ -15,6 +15,8 @@ MADE_FOR_ENGLISH = ("mean_word_length", "alphabetic_words", "stop_words", "sente
 """Limits on these would drop nearly all the documents of some languages."""
 CERTAIN = 0.5
 """The score from which a document counts as being in the language that was found."""
+LIKELY = 0.3
+"""A lower score says nothing. The model calls most Somali, Shona and Xhosa English, with scores of 0.1 to 0.2."""
 
 
 class Rule(NamedTuple):
@@ -56,4 +58,18 @@ def spared(signals: pa.Table, preset: Preset) -> np.ndarray:
     if (languages := languages_of(preset)) is None:
         return np.zeros(len(signals), bool)
     is_listed = pc.is_in(signals["language"], pa.array(languages, pa.string())).to_numpy()
-    return ~is_listed & (signals["language_score"].to_numpy() >= CERTAIN)
+    score = signals["language_score"].to_numpy()
+    is_likely = score >= LIKELY
+    if isinstance(preset, C4):
+        # Many scripts end their sentences with marks that C4 does not know, and so have no lines of prose.
+        return np.where(is_likely, ~is_listed, signals["prose_chars"].to_numpy() >= 0.5)
+    return np.where(score >= CERTAIN, ~is_listed, ~(is_listed & is_likely) & _is_running_text(signals))
+
+
+def _is_running_text(signals: pa.Table) -> np.ndarray:
+    """Whether a document is mostly words, with some punctuation between them.
+
+    The model is unsure of code, tables and lists of keywords too, and this tells them from prose in any language.
+    """
+    alphabetic, length = signals["alphabetic_words"].to_numpy(), signals["mean_word_length"].to_numpy()
+    return (alphabetic >= 0.7) & (alphabetic < 1) & (length >= 2) & (length <= 20)

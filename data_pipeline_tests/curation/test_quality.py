@@ -11,7 +11,7 @@ from data_pipeline.curation import quality
 from data_pipeline.curation.language import known_languages, languages
 from data_pipeline.curation.rules import PRESETS, rules
 from data_pipeline.curation.tokens import tokens_of
-from data_pipeline_tests.curation.texts import CHINESE, ENGLISH, FRENCH
+from data_pipeline_tests.curation.texts import CHINESE, ENGLISH, FRENCH, UNSURE
 
 DETECTOR = LangDetector(LangDetectConfig(model="lite", max_input_length=None))
 LINES = ENGLISH.replace("\n", " ").split(". ")
@@ -60,6 +60,37 @@ def test_prose_passes_every_preset_in_any_language(text):
 )
 def test_each_rule(preset, text, rule):
     assert verdict(text, **{preset: {}}) == rule
+
+
+@pytest.mark.parametrize("text", UNSURE.values(), ids=UNSURE)
+def test_prose_of_which_the_model_is_unsure_is_spared_the_rules_for_english(text):
+    assert languages([text])["language_score"][0].as_py() < 0.5
+    for preset, rule in (("gopher_quality", "stop_words below 2"), ("c4", "sentences below 5")):
+        assert verdict(text, **{preset: {}}) is None
+        assert verdict(text, **{preset: {"languages": None}}) == rule
+
+
+@pytest.mark.parametrize("preset", ["gopher_quality", "c4"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "nike adidas puma zara ikea lego sale online " * 9,
+        "\n".join(f"SKU {number * 37} | {number}.99 | XL" for number in range(30)),
+        "\n".join(f"int v{number} = f(x[{number}], y);" for number in range(30)),
+        "\n".join(f"{number**40:x}" for number in range(20, 80)),
+    ],
+    ids=["keywords", "table", "code", "hashes"],
+)
+def test_junk_of_which_the_model_is_unsure_is_not(preset, text):
+    assert languages([text])["language_score"][0].as_py() < 0.5
+    assert verdict(text, **{preset: {}})
+
+
+@pytest.mark.parametrize("space", "\xa0\u2002\u2009\u202f\u205f\u3000")
+def test_every_kind_of_space_gives_the_same_signals(space):
+    text = ENGLISH + "\nLorem ipsum dolor sit.\nRead our privacy policy.\nIt is so.[citation needed]\n"
+    for measure in (languages, quality.gopher_quality, quality.gopher_repetition, quality.c4):
+        assert measure([text.replace(" ", space) + text]) == measure([text + text])
 
 
 def test_limits_are_inclusive_and_can_be_moved_or_lifted():

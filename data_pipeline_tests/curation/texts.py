@@ -18,6 +18,28 @@ CHINESE = (
     "渡轮离开的时候，港口十分安静。几只海鸥跟着它飞到防波堤的尽头，然后又飞了回去。大多数乘客都留在船舱里，"
     "因为那里有暖气，咖啡也很便宜。天气好的时候，到岛上需要两个小时。到了冬天，船长有时必须等待涨潮才能靠岸。"
 )
+# The model is unsure of these. It takes the Somali for English.
+UNSURE = {
+    "so": (
+        "Subaxdii hore ayaan ka baxnay magaalada, waxaanan u socdaalnay tuulada ay ayeeyaday ku nooshahay. Jidku wuu "
+        "dheeraa, laakiin carruurtu way faraxsanaayeen maalintii oo dhan. Markii aan gaarnay, waxay noo karisay "
+        "bariis iyo hilib, kadibna shaah ayaan cabnay. Galabtii waxaan daawanay geela oo ceelka ka soo laabanaya, "
+        "habeenkiina waxaan dhegeysanay sheekooyin hore."
+    ),
+    "zu": (
+        "Umkhumbi usuke ethekwini ekuseni kakhulu, izulu lisabanda. Abagibeli abaningi bahlale ngaphakathi bephuza "
+        "itiye, kodwa izingane bezifuna ukubona ulwandle nezinyoni ezindizayo. Ukaputeni usitshele ukuthi uhambo "
+        "luzothatha amahora amabili uma umoya ungavunguzi kakhulu. Lapho sifika esiqhingini, abantu bakhona "
+        "basamukele ngenjabulo, basinika ukudla okumnandi nendawo yokulala, futhi sahlala nabo izinsuku ezintathu "
+        "ngaphambi kokubuyela ekhaya."
+    ),
+    "sr": (
+        "Brod je krenuo iz luke u rano jutro, dok je grad još spavao. Putnici su sjedili unutra i pili čaj, a deca su"
+        " trčala po palubi i gledala galebove. Kapetan nam je rekao da će put trajati dva sata ako ne bude jakog "
+        "vetra. Kada smo stigli, domaćini su nas sačekali na obali i odveli do male kuće u kojoj smo ostali sve do "
+        "kraja avgusta."
+    ),
+}
 
 WORDS = [f"w{number}" for number in range(5000)]
 IDEOGRAPHS = [chr(0x4E00 + number) for number in range(3000)]

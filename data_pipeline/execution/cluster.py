@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -24,6 +25,11 @@ from data_pipeline.errors import UserError, how_to_install
 SECONDS_TO_ANSWER = 10
 _BEYOND_LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+# Ray labels each node on which it finds a GPU. Unlike its resources, a node's labels outlive it.
+_GPU_LABEL = "ray.io/accelerator-type"
+
+gpu_assigned: ContextVar[bool] = ContextVar("gpu_assigned", default=False)
+"""True while an actor that Ray gave a GPU loads its model, which must then not settle for the CPU."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,23 @@ def live_nodes() -> dict[str, dict[str, float]]:
     import ray
 
     return {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+
+
+def uses_gpus(device: str) -> bool:
+    """Whether a model is to run on GPUs. With `auto` it is if the cluster has any, and must not if it has lost them."""
+    import ray
+
+    if device != "auto":
+        return device.startswith("cuda")
+    nodes = ray.nodes()
+    if any(node["Alive"] and "GPU" in node["Resources"] for node in nodes):
+        return True
+    if lost := [node["NodeManagerHostname"] for node in nodes if not node["Alive"] and _GPU_LABEL in node["Labels"]]:
+        raise UserError(
+            f"No Ray node with a GPU is alive any more; {lost[0]} had one. Start such a node, or set execution.device "
+            "to cpu. Finished work is kept."
+        )
+    return False
 
 
 def capacity(resource: str, amount: int) -> int:

@@ -17,7 +17,15 @@ from ray.exceptions import ActorUnschedulableError, RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from data_pipeline.errors import UserError
-from data_pipeline.execution.cluster import Cluster, capacity, from_a_node, live_nodes, on_a_node
+from data_pipeline.execution.cluster import (
+    Cluster,
+    capacity,
+    from_a_node,
+    gpu_assigned,
+    live_nodes,
+    on_a_node,
+    uses_gpus,
+)
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +34,8 @@ JOBS_PER_ACTOR = 2
 
 
 class _Holder:
-    def load(self, cluster: Cluster, load: Callable[[], AbstractContextManager[Any]]) -> None:
+    def load(self, cluster: Cluster, load: Callable[[], AbstractContextManager[Any]], on_gpu: bool) -> None:
+        gpu_assigned.set(on_gpu)
         with on_a_node(cluster):
             self._cluster, self._context = cluster, load()
             self._model = self._context.__enter__()  # It is freed with its process.
@@ -40,8 +49,7 @@ class Actors(Executor):
     """One for each GPU of the cluster or, on the CPU, for each node. `submit(f, task)` runs `f(model, task)`."""
 
     def __init__(self, load: Callable[[], AbstractContextManager[Any]], cluster: Cluster, device: str) -> None:
-        nodes = live_nodes()
-        on_gpus = device.startswith("cuda") or (device == "auto" and any("GPU" in own for own in nodes.values()))
+        nodes, on_gpus = live_nodes(), uses_gpus(device)
         capacity("GPU" if on_gpus else "CPU", 1)
         holder: Any = ray.remote(_Holder)
         self._actors = [
@@ -60,7 +68,7 @@ class Actors(Executor):
         self._failure: BaseException | None = None
         self._lock = threading.RLock()
         for actor in self._actors:
-            loaded = actor.load.remote(cluster, load)
+            loaded = actor.load.remote(cluster, load, on_gpus)
             for _ in range(JOBS_PER_ACTOR):
                 threading.Thread(target=self._serve, args=(actor, loaded), daemon=True).start()
 

@@ -11,7 +11,6 @@ from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from data_pipeline.errors import UserError
@@ -19,7 +18,8 @@ from data_pipeline.retro.encoders import Encoder, Text, choose_encoder, load_enc
 from data_pipeline.retro.pooling import stated_length, stated_pooling
 from data_pipeline.scoring.batches import batched
 from data_pipeline.scoring.crew import Crew
-from data_pipeline.scoring.hardware import batch_tokens, find_devices, torch_threads, usable_cores
+from data_pipeline.scoring.failures import choice_line, gpu_errors
+from data_pipeline.scoring.hardware import batch_tokens, bound_kernel_caches, find_devices, torch_threads, usable_cores
 from data_pipeline.scoring.loading import quiet
 from data_pipeline.scoring.probe import PROBE_TEXT
 from data_pipeline.scoring.windows import context_length
@@ -39,6 +39,8 @@ class Embedder(ExitStack):
     precision: str
     """What was chosen: fp32 or bf16."""
     device: str
+    choice: str
+    """Both in one line, with the reasons why no faster way was chosen."""
     width: int
 
     def __init__(
@@ -52,6 +54,8 @@ class Embedder(ExitStack):
     ) -> None:
         super().__init__()
         devices = find_devices(device)
+        cores = workers or usable_cores()
+        bound_kernel_caches(cores)
         pooling = stated_pooling(folder) if pooling == "auto" else pooling
         with quiet(), torch_threads(1):
             model, self._tokenizer = load_encoder(str(folder))
@@ -64,24 +68,21 @@ class Embedder(ExitStack):
                 backend.no_padding()
             self._backend = backend
             probe = self._tokenized([PROBE_TEXT[:400], *PROBE_TEXT.split("\n\n")])
-            try:
-                first, self.width = choose_encoder(model, probe, pooling, precision, devices[0])
+            with gpu_errors(folder):
+                first, self.width, reasons = choose_encoder(model, probe, pooling, precision, devices[0])
                 encoders = [first, *(Encoder(model, first.way, other) for other in devices[1:])]
-            except torch.OutOfMemoryError as error:
-                raise UserError(
-                    f"The model {folder} does not fit in the GPU's memory. Choose a smaller one."
-                ) from error
         self.precision, self.device = first.way.precision, device if ":" in device else devices[0].type
+        self.choice = choice_line(f"on {self.device} in {first.way.name}", reasons)
         self._name, self._budget = folder, batch_tokens(devices, model.config)
         # Not cuDNN's attention, which makes a plan for each new shape of batch.
         self.enter_context(sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]))
-        self._crew = Crew(encoders, workers or usable_cores(), "embedding")
+        self._crew = Crew(encoders, cores, "embedding")
         self.callback(self._crew.close)
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """A float32 row of unit length for each text, or of zeros if the encoder finds no token in it."""
         vectors = np.zeros((len(texts), self.width), np.float32)
-        with closing(self._crew.map(_embed_batch, self._batches(texts))) as results:
+        with gpu_errors(self._name), closing(self._crew.map(_embed_batch, self._batches(texts))) as results:
             for rows, embedded in results:
                 vectors[rows] = embedded
         if not np.isfinite(vectors).all():

@@ -8,15 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import AutoModel, AutoModelForTextEncoding, AutoTokenizer, PreTrainedModel
-from transformers.models.auto.modeling_auto import MODEL_FOR_TEXT_ENCODING_MAPPING
+from transformers import (
+    MODEL_FOR_TEXT_ENCODING_MAPPING,
+    AutoModel,
+    AutoModelForTextEncoding,
+    AutoTokenizer,
+    PreTrainedModel,
+)
 
 from data_pipeline.errors import UserError
 from data_pipeline.scoring.batches import sent
 from data_pipeline.scoring.engine import DTYPES, heed_abandonment, in_halves
-from data_pipeline.scoring.hardware import has_native_bf16
+from data_pipeline.scoring.failures import cause, first_line, no_way, not_used
+from data_pipeline.scoring.hardware import hardware_reasons, has_native_bf16
 from data_pipeline.scoring.layers import swap_layers
-from data_pipeline.scoring.loading import first_line, load_config, load_weights, replica
+from data_pipeline.scoring.loading import load_config, load_weights, replica
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +41,10 @@ class Way(NamedTuple):
     precision: str
     swapped: bool
     """Whether the layers are replaced by scoring's faster ones."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.precision} with {'fused' if self.swapped else 'its own'} layers"
 
 
 def load_encoder(folder: str) -> tuple[PreTrainedModel, Any]:
@@ -91,15 +101,19 @@ class Encoder:
 
 def choose_encoder(
     model: PreTrainedModel, probe: Sequence[Text], pooling: str, precision: str, device: torch.device
-) -> tuple[Encoder, int]:
-    """The encoder, and the width of its vectors. The probe's texts differ in length, so padding is checked too."""
+) -> tuple[Encoder, int, list[str]]:
+    """The encoder, the width of its vectors, and why no faster one was chosen.
+
+    The probe's texts differ in length, so padding is checked too.
+    """
     try:
         own = Encoder(model, Way(pooling, "fp32", swapped=False), torch.device("cpu"))
         expected = torch.cat([own.vectors([text]) for text in probe])
     except Exception as error:  # Any architecture may be here, and each fails in its own way.
         raise UserError(f"The model {model.name_or_path} is not a text encoder: {first_line(error)}") from error
-    automatic = ["bf16", "fp32"] if has_native_bf16(device) else ["fp32"]
-    for kind in automatic if precision == "auto" else [precision]:
+    try_bf16 = precision == "bf16" or (precision == "auto" and has_native_bf16(device))
+    failures, ran = {}, False
+    for kind in ["bf16", "fp32"] if try_bf16 and precision == "auto" else ["bf16" if try_bf16 else "fp32"]:
         for way in (Way(pooling, kind, swapped=True), Way(pooling, kind, swapped=False)):
             try:
                 encoder = Encoder(model, way, device)
@@ -108,12 +122,11 @@ def choose_encoder(
                 raise
             except Exception as error:
                 log.debug("%s does not run: %r", way, error)
+                failures[way.name] = cause(error)
                 continue
             log.debug("%s: the least cosine with fp32 is %.6f", way, cosine)
             # Asked for by name, bf16 may round as it will, but must still be the same model.
             if cosine >= (0.98 if precision == "bf16" else _LEAST_COSINE):
-                return encoder, expected.shape[1]
-    raise UserError(
-        f"The model {model.name_or_path} cannot embed with precision {precision} on {device}: no way of running it "
-        "in batches agrees with its own forward pass. Choose another model, or precision auto."
-    )
+                return encoder, expected.shape[1], [*hardware_reasons(device, try_bf16, precision), *not_used(failures)]
+            failures[way.name], ran = f"its vectors have a cosine of {cosine:.4f} with the model's own", True
+    raise no_way(model.name_or_path, device, not_used(failures), ran)

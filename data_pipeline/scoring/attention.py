@@ -4,7 +4,7 @@ Each window is attended to by itself, so no mask over the whole row exists and n
 even a NaN. Whatever a model asks for that is not done here raises, and the model then takes a plainer path.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -19,14 +19,33 @@ _NAME = "packed_windows"
 _CPU_BLOCK = 64
 """Queries at a time, doubled where heads share no keys: few enough that little is computed only to be masked."""
 _CUDA_BLOCK = 1024
+_CHECKED_QUERIES = 64
 
 
-@dataclass(frozen=True)
 class _Mask:
-    """What stands in for a layer's mask."""
+    """What stands in for a layer's mask: the rule from which transformers would build it for its own attention."""
 
-    reach: int | None
-    """In a sliding-window layer, how many keys a query sees, its own included."""
+    def __init__(self, rule: Callable[..., Tensor]) -> None:
+        self._rule = rule
+        self._reaches: dict[int, int | None] = {}
+
+    def reach(self, length: int) -> int | None:
+        """How many keys a query sees, its own included. None if a window of this length is seen whole."""
+        if length not in self._reaches:
+            count = int(self._seen(torch.tensor([length - 1]), length).sum())
+            self._reaches[length] = count if count < length else None
+        return self._reaches[length]
+
+    def require_band(self, length: int) -> None:
+        """Raises unless, in a window of this length, each query sees just the `reach` keys that end with its own."""
+        queries = torch.linspace(0, length - 1, min(length, _CHECKED_QUERIES), dtype=torch.float64).round().long()
+        behind = queries[:, None] - torch.arange(length)
+        if not torch.equal(self._seen(queries, length), (behind >= 0) & (behind < (self.reach(length) or length))):
+            raise NotImplementedError("the model has a mask pattern of its own")
+
+    def _seen(self, queries: Tensor, length: int) -> Tensor:
+        first = torch.tensor(0)  # The batch's row, and the head.
+        return self._rule(first, first, queries[:, None], torch.arange(length)[None])
 
 
 def use_packed_attention(model: PreTrainedModel) -> None:
@@ -38,10 +57,10 @@ def use_packed_attention(model: PreTrainedModel) -> None:
         raise NotImplementedError("the model has no attention interface")
 
 
-def _describe_mask(*, local_size: int | None = None, use_vmap: bool = False, **_: Any) -> _Mask:
+def _describe_mask(*, mask_function: Callable[..., Tensor], use_vmap: bool = False, **_: Any) -> _Mask:
     if use_vmap:
         raise NotImplementedError("the model has a mask pattern of its own")
-    return _Mask(local_size)
+    return _Mask(mask_function)
 
 
 def _attend(
@@ -55,11 +74,15 @@ def _attend(
     scaling: float | None = None,
     softcap: float | None = None,
     remember_start: bool = False,
+    check_length: int | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     """Takes (1, heads, rows, width) and returns (1, rows, heads, width)."""
     if any(isinstance(option, Tensor) for name, option in options.items() if name != "position_ids"):
         raise NotImplementedError("the model adds something to its attention, such as sinks or biases")
+    if check_length:
+        mask.require_band(check_length)
+    reach = mask.reach(pack.longest)
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     # Norms on queries and keys, where a model has them, return fp32.
     query, key, value = (tensor[0].transpose(0, 1).to(value.dtype) for tensor in (query, key, value))
@@ -75,8 +98,8 @@ def _attend(
         key = (key - shift).index_put_((pack.start_rows,), (exact - shift).to(key.dtype))
         value.index_put_((pack.start_rows,), module.get_buffer("start_value").to(value.dtype))
     if softcap is None and _flash_applies(query, value):
-        return _flash_attention(query, key, value, pack, scale, mask.reach)[None], None
-    return _blocked_attention(query, key, value, pack, scale, mask.reach, softcap)[None], None
+        return _flash_attention(query, key, value, pack, scale, reach)[None], None
+    return _blocked_attention(query, key, value, pack, scale, reach, softcap)[None], None
 
 
 def _flash_applies(query: Tensor, value: Tensor) -> bool:
@@ -88,7 +111,6 @@ def _flash_applies(query: Tensor, value: Tensor) -> bool:
 
 def _flash_attention(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scale: float, reach: int | None) -> Tensor:
     """PyTorch's own variable-length kernel, on (rows, heads, width). It takes grouped keys as they are."""
-    longest = max(end - begin for begin, end in pairwise(pack.bounds))
     # torch.nn.attention.varlen wraps this operator, with a signature that changes between releases.
     return torch.ops.aten._flash_attention_forward(
         query,
@@ -96,8 +118,8 @@ def _flash_attention(query: Tensor, key: Tensor, value: Tensor, pack: Pack, scal
         value,
         pack.device_bounds,
         pack.device_bounds,
-        longest,
-        longest,
+        pack.longest,
+        pack.longest,
         0.0,  # dropout_p
         True,  # is_causal
         False,  # return_debug_mask

@@ -52,6 +52,8 @@ class Pack:
     """(1, rows), from 0 in each window."""
     bounds: list[int]
     """The first row of each window, then the number of rows."""
+    longest: int
+    """The most rows that a window has."""
     device_bounds: torch.Tensor
     """`bounds` as int32 on the device."""
     start_rows: torch.Tensor
@@ -79,6 +81,7 @@ def pack(windows: Sequence[Window], device: torch.device, start: int | None = No
         tokens=send(inputs)[None],
         positions=send([np.arange(len(tokens)) for tokens in inputs])[None],
         bounds=bounds.tolist(),
+        longest=max(map(len, inputs)),
         device_bounds=send([bounds], np.int32),
         start_rows=send([bounds[:-1][[window.tokens[0] == start for window in windows]]]),
         scored_rows=send([np.arange(end - w.scored, end) for w, end in zip(windows, bounds[1:], strict=True)]),

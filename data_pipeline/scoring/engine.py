@@ -84,6 +84,11 @@ class Engine:
             dyed, clean = self._packed([window, window]).isnan().chunk(2)
         return bool(clean.any() or not dyed[1:].all())
 
+    @torch.inference_mode()
+    def check_masks(self, length: int) -> None:
+        """Raises unless attention follows each layer's mask in windows of this length, not only the probe's."""
+        _run(self._body, pack([Window(np.full(2, self.plan.start), 1)], self.device), check_length=length)
+
     def _packed(self, windows: Sequence[Window]) -> Tensor:
         row = pack(windows, self.device, self.plan.start)
         hidden = _run(self._body, row)
@@ -120,7 +125,7 @@ def heed_abandonment(body: nn.Module) -> None:
                 layer.register_forward_pre_hook(_stop_if_abandoned)
 
 
-def _run(body: PreTrainedModel, row: Pack, **options: bool) -> Tensor:
+def _run(body: PreTrainedModel, row: Pack, **options: int) -> Tensor:
     # Given no mask, transformers looks for packed sequences itself, and waits for the device to do so.
     mask = torch.ones_like(row.tokens)
     return hidden_states(

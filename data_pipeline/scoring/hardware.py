@@ -11,25 +11,48 @@ import torch
 from transformers import PreTrainedConfig
 
 from data_pipeline.errors import UserError
+from data_pipeline.execution.cluster import gpu_assigned
+from data_pipeline.scoring.failures import cause, unusable_gpu
 from data_pipeline.scoring.layers import has_onednn
 
 CPU_BATCH_TOKENS = 1024
 """Enough rows for matrix products to run at full rate, and few enough for activations to stay in cache."""
 _CUDA_BATCH_TOKENS = 65536
 """Beyond this a GPU is no faster."""
+_DEVICES = Path("/dev")
 
 
 def find_devices(device: str) -> list[torch.device]:
-    """The CPU, one GPU (`cuda:N`) or every visible GPU (`cuda`). `auto` prefers GPUs."""
+    """The CPU, one GPU (`cuda:N`) or every visible GPU (`cuda`). `auto` is the CPU only where there is no GPU."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise UserError(f"Unknown device {device!r}. Use auto, cpu, cuda or cuda:N.")
-    gpus = 0 if device == "cpu" or not torch.cuda.is_available() else torch.cuda.device_count()
+    gpus = 0 if device == "cpu" else _usable_gpus()
     if device in ("auto", "cpu") and not gpus:
         return [torch.device("cpu")]
     indices = [int(device.partition(":")[2])] if ":" in device else range(gpus)
     if not gpus or indices[-1] >= gpus:
         raise UserError(f"The device {device} is not available: PyTorch sees {gpus} CUDA devices. Use auto or cpu.")
     return [torch.device("cuda", index) for index in indices]
+
+
+def _usable_gpus() -> int:
+    """Raises where a GPU is there but PyTorch cannot use it, since the CPU would take hundreds of times as long."""
+    if torch.cuda.is_available():
+        return torch.cuda.device_count()
+    # Unlike `is_available`, `device_count` asks the driver's management library, which works with any CUDA.
+    if not (gpu_assigned.get() or torch.cuda.device_count() or _has_gpu_file()):
+        return 0
+    try:
+        torch.cuda.init()
+    except (AssertionError, RuntimeError) as error:  # The first from a PyTorch that was built without CUDA.
+        raise unusable_gpu(cause(error)) from error
+    raise unusable_gpu("it finds no CUDA device")
+
+
+def _has_gpu_file() -> bool:
+    """Whether this process may open an NVIDIA GPU, and has not been told to leave them all alone."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
+    return not is_hidden and any(os.access(file, os.R_OK | os.W_OK) for file in _DEVICES.glob("nvidia[0-9]*"))
 
 
 def usable_cores() -> int:
@@ -71,7 +94,17 @@ def has_native_bf16(device: torch.device) -> bool:
     if hasattr(torch.cpu, "get_capabilities"):
         features = torch.cpu.get_capabilities()
         return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-    return vars(torch.cpu)["_is_avx512_bf16_supported"]()
+    return vars(torch.cpu).get("_is_avx512_bf16_supported", bool)()  # PyTorch 2.10 has no public call.
+
+
+def hardware_reasons(device: torch.device, tries_bf16: bool, precision: str) -> list[str]:
+    """What this machine lacks of the fastest way to run any model. `precision` is the one asked for."""
+    reasons = []
+    if precision == "auto" and not tries_bf16:
+        reasons.append(f"bf16 was not used: this {'CPU' if device.type == 'cpu' else 'GPU'} lacks its instructions")
+    if device.type == "cpu" and not has_onednn(device, torch.float32):
+        reasons.append(f"oneDNN was not used: PyTorch {torch.__version__} lacks its operators")
+    return reasons
 
 
 def batch_tokens(devices: list[torch.device], config: PreTrainedConfig) -> int:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers.pytorch_utils import Conv1D
+from transformers import Conv1D
 
 
 class Activation(NamedTuple):
@@ -37,9 +37,25 @@ _MLP_ACTIVATIONS = (
 
 
 def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
-    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
+    return device.type == "cpu" and torch.backends.mkldnn.is_available() and _onednn_works(dtype)
+
+
+@cache
+def _onednn_works(dtype: torch.dtype) -> bool:
+    """Its operators are private to PyTorch, and refuse bf16 on older CPUs, so they are tried before they are used."""
+    ones = torch.ones(8, 8, dtype=dtype)
+    try:
+        return bool((_onednn_linear(ones, _laid_out(ones), None, IDENTITY) == 8).all())
+    except (AttributeError, RuntimeError, TypeError):
         return False
-    return dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def _laid_out(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024)
+
+
+def _onednn_linear(x: Tensor, matrix: Tensor, bias: Tensor | None, activation: Activation) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, matrix, bias, activation.onednn_name, [], activation.onednn_variant)
 
 
 class Projection(nn.Module):
@@ -50,9 +66,7 @@ class Projection(nn.Module):
         self.dtype = dtype
         self.onednn = has_onednn(device, dtype)
         weight = weight.detach().to(device, dtype)
-        if self.onednn:
-            weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 1024)
-        self.matrix = weight
+        self.matrix = _laid_out(weight) if self.onednn else weight
         self.bias = None if bias is None else bias.detach().to(device, dtype)
 
     def __deepcopy__(self, _: object) -> "Projection":
@@ -65,9 +79,7 @@ class Projection(nn.Module):
     def activated(self, x: Tensor, activation: Activation) -> Tensor:
         x = x.to(self.dtype)
         if self.onednn:
-            return torch.ops.mkldnn._linear_pointwise(
-                x, self.matrix, self.bias, activation.onednn_name, [], activation.onednn_variant
-            )
+            return _onednn_linear(x, self.matrix, self.bias, activation)
         return activation.function(functional.linear(x, self.matrix, self.bias))
 
 

@@ -12,12 +12,18 @@ import torch
 import transformers
 from safetensors import SafetensorError
 from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
-from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
+from transformers import (
+    CONFIG_MAPPING,
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
 from transformers.utils import logging
 
 from data_pipeline.errors import UserError
+from data_pipeline.scoring.failures import first_line
 from data_pipeline.scoring.probe import PROBE_TEXT
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -129,7 +135,7 @@ def default_probe(name: str, vocabulary: int) -> np.ndarray:
 def load_config(name: str) -> PreTrainedConfig:
     try:
         stated, _ = PreTrainedConfig.get_config_dict(name)
-        if "auto_map" in stated and stated.get("model_type") not in CONFIG_MAPPING_NAMES:
+        if "auto_map" in stated and stated.get("model_type") not in CONFIG_MAPPING:
             raise UserError(f"The model {name} needs its own remote code, which is never run. Choose another model.")
         return AutoConfig.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError) as error:
@@ -141,7 +147,3 @@ def _not_causal(name: str | None, config: PreTrainedConfig) -> UserError:
         f"The model {name} ({config.model_type}) is not a causal language model, so it gives no perplexity. "
         "Choose one that predicts the next token, such as HuggingFaceTB/SmolLM2-135M."
     )
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

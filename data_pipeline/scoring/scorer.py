@@ -11,6 +11,7 @@ from data_pipeline.scoring.batches import batched, window_sums
 from data_pipeline.scoring.checks import choose_engine
 from data_pipeline.scoring.crew import Crew
 from data_pipeline.scoring.engine import DTYPES, Engine
+from data_pipeline.scoring.failures import cause, choice_line, gpu_errors, unusable_gpu
 from data_pipeline.scoring.hardware import batch_tokens, bound_kernel_caches, find_devices, torch_threads, usable_cores
 from data_pipeline.scoring.loading import default_probe, load_model, quiet, vocabulary_size
 from data_pipeline.scoring.windows import Window, context_length
@@ -31,6 +32,8 @@ class Scorer:
     """What was chosen: packed or single."""
     device: str
     """cpu, cuda or cuda:N."""
+    choice: str
+    """All three in one line, with the reasons why no faster way was chosen."""
     budget: int
     """The most tokens in a batch of several windows."""
 
@@ -61,13 +64,12 @@ class Scorer:
             self._vocabulary = vocabulary_size(loaded)
             probe = default_probe(model, self._vocabulary) if probe is None else np.asarray(probe, dtype=np.int64)
             self._require_known(probe)
-            try:
-                first = choose_engine(loaded, probe, window, precision, devices[0], cores)
+            with gpu_errors(model):
+                first, reasons = choose_engine(loaded, probe, window, precision, devices[0], cores)
                 engines = [first, *(Engine(loaded, first.plan, other) for other in devices[1:])]
-            except torch.OutOfMemoryError as error:
-                raise UserError(f"The model {model} does not fit in the GPU's memory. Choose a smaller one.") from error
         self.precision, self.path = first.plan.precision, first.plan.path
         self.device = device if ":" in device else devices[0].type
+        self.choice = choice_line(f"on {self.device} in {self.precision}, by the {self.path} path", reasons)
         self.budget = batch_tokens(devices, loaded.config)
         self._crew = Crew(engines, cores, "scoring")
 
@@ -94,12 +96,14 @@ class Scorer:
                 raise ValueError(f"cannot score {scored} of {len(tokens)} tokens in a window of {self._window}")
         self._require_known(np.concatenate([window.tokens for window in batch]))
         try:
-            losses = engine.token_losses(batch)
+            losses = engine.token_losses(batch).cpu()
         except torch.OutOfMemoryError as error:
             raise UserError(
                 f"One window of {self._window} tokens does not fit in the GPU's memory. Choose a smaller window."
             ) from error
-        return window_sums(losses.cpu().numpy(), batch)
+        except torch.AcceleratorError as error:
+            raise unusable_gpu(cause(error)) from error
+        return window_sums(losses.numpy(), batch)
 
     def _require_known(self, tokens: np.ndarray) -> None:
         unknown = tokens[(tokens < 0) | (tokens >= self._vocabulary)]

@@ -47,7 +47,7 @@ def items_of(windows: np.ndarray, options: Options, *, cu_seqlens: bool = False)
     elif options.create_attention_mask:
         # Copied only if it is written to. It is hundreds of times the size of the rest, and many models ignore it.
         # PyTorch has no public call for this: `clone` copies at once, and `expand` refuses writes.
-        batch["attention_mask"] = torch._lazy_clone(_causal(rows, length))
+        batch["attention_mask"] = getattr(torch, "_lazy_clone", torch.clone)(_causal(rows, length))
     if cu_seqlens:
         batch["cu_seqlens"] = torch.tensor(documents, dtype=torch.int32)
         batch["max_seqlen"] = max(stop - start for start, stop in pairwise(documents))

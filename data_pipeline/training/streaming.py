@@ -6,6 +6,7 @@ generators and open files work too, and the batches are the same for any number 
 
 import os
 import shutil
+import sys
 import tempfile
 import warnings
 import weakref
@@ -56,10 +57,8 @@ class TextLoader:
         self._rank, self._world_size = ranks(self._given.rank, self._given.world_size)
         if isinstance(records, str | os.PathLike | Mapping):
             raise UserError(f"Expected an iterable of records, such as one split of a dataset, not {type(records)}")
-        if self._world_size > 1 and getattr(records, "_distributed", None):
-            raise UserError(
-                "The records were split by node already. Give rank=0 and world_size=1, or the whole of them."
-            )
+        if self._world_size > 1:
+            _require_whole(records)
         spec = describe_loaded(tokenizer, Path(), tokenizer.name_or_path, None, False)
         if spec.folder:  # It exists only as a Python class, which each worker loads from a folder.
             spec = replace(spec, folder=tempfile.mkdtemp())
@@ -142,6 +141,21 @@ class _Encoding:
             warnings.warn(f"{error}; going on with tokenizers alone", stacklevel=1)
             self._encoder = Encoder(self._spec, allow_fast=False)
             return self._encoder.encode(column)
+
+
+def _require_whole(records: Iterable[Any]) -> None:
+    """A stream that `datasets` has split by node would be split again, and most of it would reach no rank."""
+    datasets = sys.modules.get("datasets")
+    if not (datasets and isinstance(records, getattr(datasets, "IterableDataset", ()))):
+        return
+    # Only this private attribute tells.
+    if not hasattr(records, "_distributed"):
+        raise UserError(
+            f"With datasets {datasets.__version__} there is no telling whether the records were split by node already. "
+            "Split them with `split_dataset_by_node`, and give rank=0 and world_size=1."
+        )
+    if records._distributed:
+        raise UserError("The records were split by node already. Give rank=0 and world_size=1, or the whole of them.")
 
 
 def _frame(tokenizer: Any, spec: TokenizerSpec, given: Streaming) -> list[np.ndarray]:

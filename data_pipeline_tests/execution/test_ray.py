@@ -7,12 +7,15 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from data_pipeline.errors import UserError
+from data_pipeline.execution.cluster import uses_gpus
 from data_pipeline.scoring.batches import batched
 from data_pipeline.scoring.windows import Window
 from data_pipeline.stages.text import window_lists
@@ -97,6 +100,28 @@ def test_the_same_bytes_as_a_local_run_though_a_node_dies(project, ray_cluster, 
     printed = run.communicate(timeout=200)
     assert run.returncode == 0, printed
     assert results() == local
+
+
+@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="Here the GPUs may be real.")
+def test_an_actor_whose_gpu_does_not_work_scores_nothing(project, ray_cluster, doomed):
+    project.write("a.jsonl", tiny.texts(5))
+    printed = project.command("run", "execution.engine=ray", "execution.device=auto", env=ray_cluster.env, status=1)
+    assert "On the Ray node" in printed and "cannot use the GPU" in printed
+
+
+def test_auto_does_not_turn_to_cpus_when_the_gpu_nodes_have_died(monkeypatch):
+    """A real node gets the label only from a real GPU."""
+    plain = {"Alive": True, "Resources": {"CPU": 1}, "Labels": {}, "NodeManagerHostname": "plain"}
+    dead = {"Alive": False, "Resources": {}, "Labels": {"ray.io/accelerator-type": "H100"}, "NodeManagerHostname": "n7"}
+    nodes = [plain, dead | {"Labels": {}}]
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(nodes=lambda: nodes))
+    assert not uses_gpus("auto")
+    nodes.append(dead)
+    with pytest.raises(UserError, match="n7 had one"):
+        uses_gpus("auto")
+    assert not uses_gpus("cpu")
+    nodes.append(plain | {"Resources": {"GPU": 1}})
+    assert uses_gpus("auto")
 
 
 def test_without_an_address_a_cluster_is_started_and_a_wrong_one_is_named(unscored):

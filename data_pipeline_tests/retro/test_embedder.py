@@ -11,6 +11,7 @@ from benchmarks.retro import plain_loop, save_random_encoder
 from data_pipeline.errors import UserError
 from data_pipeline.retro import embedder, encoders
 from data_pipeline.retro.embedder import Embedder
+from data_pipeline.scoring.loading import replica
 from data_pipeline_tests import tiny
 from data_pipeline_tests.retro.conftest import TINY
 
@@ -98,6 +99,21 @@ def test_bf16_is_taken_only_where_it_agrees(encoder, monkeypatch):
     monkeypatch.setattr(BertModel, "forward", fragile)
     with Embedder(encoder, device="cpu") as opened:
         assert opened.precision == "fp32"
+        assert opened.choice.startswith("on cpu in fp32 with fused layers (bf16 with fused layers")
+        assert "its vectors have a cosine of 0.9" in opened.choice
+
+
+def test_a_kernel_error_is_not_blamed_on_the_model(encoder, monkeypatch):
+    def moved(body, device=None):
+        if device and device.type == "cuda":
+            raise RuntimeError("CUDA error: no kernel image is available")
+        return replica(body, device)
+
+    monkeypatch.setattr(embedder, "find_devices", lambda _: [torch.device("cuda", 0)])
+    monkeypatch.setattr(encoders, "swap_layers", lambda *_, **__: None)
+    monkeypatch.setattr(encoders, "replica", moved)
+    with pytest.raises(UserError, match=r"cannot use the GPU.*no kernel image"):
+        embed(encoder)
 
 
 def test_only_the_pooler_may_lack_weights(encoder, copy):

@@ -69,7 +69,10 @@ def test_resuming_ignores_what_workers_read_ahead(splits):
 
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_model_may_write_to_its_causal_mask(splits, workers):
+@pytest.mark.parametrize("lazily", [True, False])
+def test_a_model_may_write_to_its_causal_mask(splits, workers, monkeypatch, lazily):
+    if not lazily:
+        monkeypatch.delattr(torch, "_lazy_clone")
     causal = torch.ones(5, 1, 8, 8).tril() == 0
     with torch.inference_mode():
         splits()[0].batch(range(5))

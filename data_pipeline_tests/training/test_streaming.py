@@ -61,6 +61,9 @@ def test_ranks_and_workers_lose_and_repeat_nothing(tokenizer, tmp_path, workers)
             assert rows(TextLoader(records, tokenizer, **options)) == tokenizer(TEXTS[rank::2]).input_ids
     with pytest.raises(UserError, match="split by node already"):
         TextLoader(split_dataset_by_node(streamed, 1, 2), tokenizer, **options)
+    del streamed._distributed
+    with pytest.raises(UserError, match="no telling whether"):
+        TextLoader(streamed, tokenizer, **options)
 
 
 def test_unusual_texts(tokenizer):

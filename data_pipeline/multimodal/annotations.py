@@ -14,7 +14,7 @@ from data_pipeline.multimodal.fields import excerpt, take_media_names
 from data_pipeline.multimodal.listing import MEDIA_ENDINGS, MediaListing, ending_of
 from data_pipeline.multimodal.samples import Dropped, MediaFile, Record
 from data_pipeline.readers import remote
-from data_pipeline.readers.listing import RawFile
+from data_pipeline.readers.found import RawFile
 from data_pipeline.readers.whole_records import read_whole
 
 

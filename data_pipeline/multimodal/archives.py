@@ -18,7 +18,7 @@ from data_pipeline.multimodal.fields import excerpt, take_media_names
 from data_pipeline.multimodal.listing import MEDIA_ENDINGS, ending_of
 from data_pipeline.multimodal.samples import Dropped, MediaFile, Record
 from data_pipeline.readers import names, remote, streams
-from data_pipeline.readers.listing import RawFile
+from data_pipeline.readers.found import RawFile
 from data_pipeline.readers.records import MAX_DOCUMENT_BYTES
 from data_pipeline.readers.whole_records import parse_whole
 

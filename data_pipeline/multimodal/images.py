@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from data_pipeline.multimodal.media import needing_the_extra
+from data_pipeline.multimodal.extra import needing_the_extra
 from data_pipeline.multimodal.samples import Dropped, Media
 
 with needing_the_extra():

@@ -9,8 +9,7 @@ from itertools import pairwise, takewhile
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.errors import UserError
 from data_pipeline.readers import local, names, remote
-from data_pipeline.readers.found import Entry, Found
-from data_pipeline.readers.listing import RawFile
+from data_pipeline.readers.found import Entry, Found, RawFile
 
 IMAGE_ENDINGS = ("jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff")
 AUDIO_ENDINGS = ("wav", "flac", "mp3", "ogg", "oga", "opus")

@@ -1,25 +1,14 @@
 """Reads a media file, and checks it by decoding it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from data_pipeline.config.multimodal import MediaSource
-from data_pipeline.errors import UserError, how_to_install
 from data_pipeline.multimodal.fields import excerpt
 from data_pipeline.multimodal.listing import AUDIO_ENDINGS, ending_of
 from data_pipeline.multimodal.samples import Dropped, Media
 from data_pipeline.readers import remote
 
 _AUDIO_STARTS = (b"fLaC", b"OggS", b"ID3", b"\xff\xfb")
-
-
-@contextmanager
-def needing_the_extra() -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise UserError(f"Images and audio need {error.name}: {how_to_install('multimodal')}") from error
 
 
 def read_media(folder: str, name: str) -> bytes:

@@ -1,7 +1,11 @@
-"""What a search of a disk or a store returns, before any name is judged."""
+"""What a search of a disk or a store returns, and what a reader is told of one file."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import msgspec
+
+from data_pipeline.config.reading import Reading
 
 
 class Entry(NamedTuple):
@@ -18,3 +22,20 @@ class Found:
     """Name to reason, for what cannot be read whatever its name."""
     named: bool = False
     """The user named this one file, so it is data even if it is called README."""
+
+
+class RawFile(msgspec.Struct, frozen=True):
+    name: str
+    """POSIX path relative to the folder or to the glob's fixed prefix; the base name for a single file."""
+    size: int
+    """Bytes; 0 if unknown."""
+    stamp: str
+    """Changes whenever the bytes may have."""
+    location: str = ""
+    """Where the readers open it. Not part of its identity."""
+    format: str = ""
+    """Which reader it gets: a value of the `format` setting, or "datasets" if that library streams it."""
+
+
+def origin_of(source: Reading) -> str:
+    return (source.path or source.dataset or "").removeprefix("file://")

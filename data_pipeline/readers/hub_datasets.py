@@ -21,8 +21,7 @@ import pyarrow as pa
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import names, remote, streams
-from data_pipeline.readers.found import Entry, Found
-from data_pipeline.readers.listing import RawFile
+from data_pipeline.readers.found import Entry, Found, RawFile
 from data_pipeline.readers.saved_datasets import choose_split
 
 _OUR_FORMATS = ("json", "csv", "parquet", "arrow", "text")

@@ -12,20 +12,7 @@ import msgspec
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import local, names, remote, saved_datasets
-from data_pipeline.readers.found import Found
-
-
-class RawFile(msgspec.Struct, frozen=True):
-    name: str
-    """POSIX path relative to the folder or to the glob's fixed prefix; the base name for a single file."""
-    size: int
-    """Bytes; 0 if unknown."""
-    stamp: str
-    """Changes whenever the bytes may have."""
-    location: str = ""
-    """Where the readers open it. Not part of its identity."""
-    format: str = ""
-    """Which reader it gets: a value of the `format` setting, or "datasets" if that library streams it."""
+from data_pipeline.readers.found import Found, RawFile, origin_of
 
 
 class Listing(msgspec.Struct, frozen=True):
@@ -72,10 +59,6 @@ def is_unchanged(source: Reading, file: RawFile) -> bool:
         return local.stamp(os.stat(file.location)) == file.stamp.partition("+")[0]
     except OSError:
         return False
-
-
-def origin_of(source: Reading) -> str:
-    return (source.path or source.dataset or "").removeprefix("file://")
 
 
 def _find(source: Reading, output: str | None) -> Found:

@@ -17,9 +17,9 @@ from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import json_records, names, records, remote, streams
 from data_pipeline.readers.delimited import read_delimited
+from data_pipeline.readers.found import RawFile, origin_of
 from data_pipeline.readers.json_values import json_values, spans_lines
 from data_pipeline.readers.lines import line_batches
-from data_pipeline.readers.listing import RawFile, origin_of
 from data_pipeline.readers.plain_text import read_text
 from data_pipeline.readers.records import Batch
 from data_pipeline.readers.wet import read_wet

@@ -24,7 +24,10 @@ def read_annotations(source: MediaSource, file: RawFile, finder: "MediaFinder") 
             try:
                 if problem:
                     raise Dropped("unreadable", problem)
-                media = [finder.find(file.name, given) for given in take_media_names(fields, source.media_field)]
+                names = take_media_names(fields, source.media_field)
+                if file.format == "parquet":  # Its reader has joined a list of names, as it does a list of texts.
+                    names = [one for given in names for one in (given.split("\n") if type(given) is str else [given])]
+                media = [finder.find(file.name, given) for given in names]
                 yield Record(row, line, name, fields, media)
             except Dropped as dropped:
                 yield Record(row, line, name, fault=(dropped.reason, dropped.problem))

@@ -2,41 +2,44 @@
 
 import posixpath
 import re
-import shutil
 import tarfile
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import BinaryIO
 
 from msgspec.structs import replace
 
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.errors import UserError
-from data_pipeline.multimodal.fields import excerpt, take_media_names
+from data_pipeline.multimodal.fields import excerpt, has, take_media_names
 from data_pipeline.multimodal.listing import MEDIA_ENDINGS, ending_of
 from data_pipeline.multimodal.samples import Dropped, MediaFile, Record
-from data_pipeline.readers import names, remote, streams
+from data_pipeline.readers import names, remote, signatures, streams
 from data_pipeline.readers.found import RawFile
 from data_pipeline.readers.records import MAX_DOCUMENT_BYTES
 from data_pipeline.readers.whole_records import parse_whole
 
 Members = dict[str, tarfile.TarInfo]
-"""One sample's, by part: what follows the first dot of the base name."""
+"""One sample's, by part: what follows the sample's key and a dot."""
+
+_TEXT_PARTS = ("txt", "json")
 
 
 def read_archive(source: MediaSource, file: RawFile, scratch: Path) -> Iterator[tuple[Record, list[bytes]]]:
     """Each record, with the content of its media. A tar that is not whole raises a `UserError`."""
     try:
         with ExitStack() as stack:
-            stream = _seekable(source, file, scratch, stack)
+            stream = stack.enter_context(
+                streams.open_seekable(source.reading(), file, in_one_pass=True, scratch=scratch)
+            )
             tar = stack.enter_context(tarfile.open(fileobj=stream, mode="r:", errors="replace"))
-            for row, (key, members) in enumerate(_grouped(tar, stream)):
+            for row, (key, members) in enumerate(_grouped(tar)):
                 try:
                     yield _record(source, tar, Record(row, id=key), members)
                 except Dropped as dropped:
                     yield Record(row, id=key, fault=(dropped.reason, dropped.problem)), []
+    except UserError as error:
+        raise UserError(f"{file.name}: {error}") from error
     except (tarfile.TarError, *streams.DAMAGE) as error:
         if isinstance(error, OSError) and error.errno:
             raise
@@ -45,38 +48,49 @@ def read_archive(source: MediaSource, file: RawFile, scratch: Path) -> Iterator[
         ) from error
 
 
-def _seekable(source: MediaSource, file: RawFile, scratch: Path, stack: ExitStack) -> BinaryIO:
-    file = replace(file, name=re.sub(r"(?i)\.tgz$", ".tar.gz", file.name))
-    stream = stack.enter_context(streams.open_content(source.reading(), file))
-    if not (names.compression_of(file.name) or remote.is_url(source.path)):
-        return stream
-    copy = stack.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
-    shutil.copyfileobj(stream, copy)
-    copy.seek(0)
-    return copy
-
-
-def _grouped(tar: tarfile.TarFile, stream: BinaryIO) -> list[tuple[str, Members]]:
+def _grouped(tar: tarfile.TarFile) -> list[tuple[str, Members]]:
+    named = [(posixpath.normpath(member.name), member) for member in tar if not member.isdir()]
+    signatures.check_end_of_tar(tar)
+    named = [pair for pair in named if not any(map(names.is_hidden, pair[0].replace("../", "").split("/")))]
+    dotted = _dotted_keys([name for name, _ in named])
     groups: list[tuple[str, Members]] = []
     latest: dict[str, Members] = {}
-    for member in tar:
-        name = posixpath.normpath(member.name)
-        folder, base = posixpath.split(name)
-        stem, _, part = base.partition(".")
-        if member.isdir() or not part or any(map(names.is_hidden, name.replace("../", "").split("/"))):
+    for name, member in named:
+        key = _stem(name)
+        if key in dotted:
+            key = next((own for own in _shortened(name) if own in dotted[key]), posixpath.splitext(name)[0])
+        if not (part := name[len(key) + 1 :].lower()):
             continue
-        key = posixpath.join(folder, stem)
-        if key not in latest or part.lower() in latest[key]:  # Writers do not check that keys differ.
+        if key not in latest or part in latest[key]:  # Writers do not check that keys differ.
             groups.append((key, {}))
             latest[key] = groups[-1][1]
-        latest[key][part.lower()] = member
-    # tarfile takes a damaged header, or the lack of one, for the end.
-    stream.seek(tar.offset)
-    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE) or any(
-        block.strip(b"\0") for block in iter(lambda: stream.read(1 << 20), b"")
-    ):
-        raise tarfile.ReadError(f"no member and no end at byte {tar.offset:,}")
+        latest[key][part] = member
     return groups
+
+
+def _dotted_keys(members: list[str]) -> dict[str, set[str]]:
+    """The keys that have dots of their own, such as `22.05`, by their stem.
+
+    Such a key has a media file and a text, while its stem, WebDataset's key, has no text and would give no sample.
+    """
+    texts = {posixpath.splitext(name)[0] for name in members if ending_of(name) in _TEXT_PARTS}
+    media = {posixpath.splitext(name)[0] for name in members if ending_of(name) in MEDIA_ENDINGS}
+    dotted: dict[str, set[str]] = {}
+    for key in texts & media:
+        if _stem(key) not in texts:
+            dotted.setdefault(_stem(key), set()).add(key)
+    return dotted
+
+
+def _stem(name: str) -> str:
+    folder, base = posixpath.split(name)
+    return posixpath.join(folder, base.partition(".")[0])
+
+
+def _shortened(name: str) -> Iterator[str]:
+    """The name without its last ending, without its last two, and so on."""
+    while (shorter := posixpath.splitext(name)[0]) != name:
+        yield (name := shorter)
 
 
 def _record(source: MediaSource, tar: tarfile.TarFile, record: Record, members: Members) -> tuple[Record, list[bytes]]:
@@ -88,6 +102,10 @@ def _record(source: MediaSource, tar: tarfile.TarFile, record: Record, members: 
     if "txt" in members:
         caption = _text(source, tar, members["txt"]).decode()
         fields = {source.text_field: caption} | fields if source.text_field else fields | {"text": caption}
+    if source.text_field and (part := source.text_field.lower()) in members and not has(fields, source.text_field):
+        fields[source.text_field] = _text(source, tar, members[part]).decode()
+    if not fields and (others := [part for part in members if ending_of(members[part].name) not in MEDIA_ENDINGS]):
+        raise Dropped("no_text", f"it has no fields; `text_field` may name one of its parts, {excerpt(others)}")
     chosen = _media(members, [str(name) for name in take_media_names(fields, source.media_field)])
     media = [MediaFile(member.name, member.size) for member in chosen]
     contents = [_content(tar, member, source.max_bytes) for member in chosen]

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 
 from data_pipeline.multimodal.extra import needing_the_extra
+from data_pipeline.multimodal.png import without_oversized_notes
 from data_pipeline.multimodal.samples import Dropped, Media
 
 with needing_the_extra():
@@ -28,6 +29,7 @@ _SIDEWAYS = (5, 6, 7, 8)
 def check_image(content: bytes, max_pixels: int) -> Media:
     """Raises `Dropped`. The size is checked before any pixel is decoded."""
     try:
+        content = without_oversized_notes(content)
         with warnings.catch_warnings(action="ignore"):
             image = _open(content)
             if image.width * image.height > max_pixels:

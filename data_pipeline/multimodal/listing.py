@@ -8,8 +8,10 @@ from itertools import pairwise, takewhile
 
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.errors import UserError
-from data_pipeline.readers import local, names, remote
+from data_pipeline.readers import names
 from data_pipeline.readers.found import Entry, Found, RawFile
+from data_pipeline.readers.listing import find
+from data_pipeline.readers.partitions import with_partitions
 
 IMAGE_ENDINGS = ("jpg", "jpeg", "jpe", "jfif", "png", "webp", "gif", "bmp", "tif", "tiff")
 AUDIO_ENDINGS = ("wav", "flac", "mp3", "ogg", "oga", "opus")
@@ -38,7 +40,7 @@ def ending_of(name: str) -> str:
 
 
 def list_media_source(source: MediaSource, *, output: str | None = None) -> MediaListing:
-    found = _find(source, source.path, output)
+    found = find(source.path, source.reading(), output)
     files, skipped, exclude = [], dict(found.skipped), source.reading().exclude
     for name, entry in sorted(found.files.items()):
         tar = _BESIDE_A_TAR.sub(".tar", name)
@@ -58,9 +60,12 @@ def list_media_source(source: MediaSource, *, output: str | None = None) -> Medi
             "to pair its media with text." + "".join(f"\n  {name}: {why}" for name, why in list(skipped.items())[:5])
         )
     _refuse_two_metadata_files(source, files)
+    # A tar's samples keep their own fields alone.
+    tables = with_partitions([file for file in files if file.format != "tar"], found.partitions)
+    files = sorted([*tables, *(file for file in files if file.format == "tar")], key=lambda file: file.name)
     folder = (source.media_path or _folder_of(source.path, found)).rstrip("/")
     if folder != source.path.rstrip("/") and any(file.format != "tar" for file in files):
-        found = _find(source, folder, output)
+        found = find(folder, source.reading(), output)
         if found.named:
             raise UserError(f"{folder} is a file, but `media_path` names a folder")
     media = {
@@ -76,13 +81,6 @@ def _refuse_two_metadata_files(source: MediaSource, files: list[RawFile]) -> Non
     for first, second in pairwise(file.name for file in files if re.search(r"(^|/)metadata\.[^/]*$", file.name)):
         if posixpath.dirname(first) == posixpath.dirname(second):
             raise UserError(f"{source.path} has both {first} and {second}; remove or `exclude` one.")
-
-
-def _find(source: MediaSource, path: str, output: str | None) -> Found:
-    if remote.is_url(path):
-        return remote.find(path, output=output)
-    local_output = output if output and not remote.is_url(output) else None
-    return local.find(path, output=local_output, exclude=source.reading().exclude)
 
 
 def _folder_of(path: str, found: Found) -> str:

@@ -1,7 +1,5 @@
 """Parquet and Arrow files. Parquet is streamed page by page; Arrow one stored record batch at a time."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
@@ -10,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from data_pipeline.config.reading import Reading
-from data_pipeline.readers import names, records, streams
+from data_pipeline.readers import streams
 from data_pipeline.readers.found import RawFile
 from data_pipeline.readers.records import Batch
 from data_pipeline.readers.tables import check_columns, table_batches
@@ -24,11 +22,10 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 class OpenTable(NamedTuple):
     schema: pa.Schema
     pieces: Iterator[pa.RecordBatch]
-    first_row: int
 
 
 def row_group_sizes(source: Reading, file: RawFile) -> list[int]:
-    with _open_seekable(source, file) as stream:
+    with streams.open_seekable(source, file) as stream:
         metadata = pq.ParquetFile(stream).metadata
     return [metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups)]
 
@@ -36,21 +33,20 @@ def row_group_sizes(source: Reading, file: RawFile) -> list[int]:
 def read_table(source: Reading, file: RawFile, start: int, stop: int | None, skip: int) -> Iterator[Batch]:
     with open_table(source, file, start, stop) as table:
         check_columns(table.schema, source)
-        yield from table_batches(table.pieces, source, skip=skip, first_row=table.first_row)
+        yield from table_batches(table.pieces, source, skip)
 
 
 @contextmanager
 def open_table(source: Reading, file: RawFile, start: int, stop: int | None) -> Iterator[OpenTable]:
     """Parquet's row groups in [start, stop), or all of an Arrow file."""
-    with _open_seekable(source, file) as stream:
+    with streams.open_seekable(source, file) as stream:
         yield _open_parquet(stream, start, stop) if file.format == "parquet" else _open_arrow(stream)
 
 
 def _open_parquet(stream: BinaryIO, start: int, stop: int | None) -> OpenTable:
     parquet = pq.ParquetFile(stream, buffer_size=_PIECE_BYTES, pre_buffer=False, page_checksum_verification=True)
-    first_row = sum(parquet.metadata.row_group(index).num_rows for index in range(start))
     groups = range(start, parquet.num_row_groups if stop is None else stop)
-    return OpenTable(parquet.schema_arrow, _parquet_pieces(parquet, groups), first_row)
+    return OpenTable(parquet.schema_arrow, _parquet_pieces(parquet, groups))
 
 
 def _open_arrow(stream: BinaryIO) -> OpenTable:
@@ -62,7 +58,7 @@ def _open_arrow(stream: BinaryIO) -> OpenTable:
     stream.seek(0)
     reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
     pieces = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
-    return OpenTable(reader.schema, map(_checked, pieces), 0)
+    return OpenTable(reader.schema, map(_checked, pieces))
 
 
 def _checked(piece: pa.RecordBatch) -> pa.RecordBatch:
@@ -80,9 +76,6 @@ def _parquet_pieces(parquet: pq.ParquetFile, groups: range) -> Iterator[pa.Recor
         group = parquet.metadata.row_group(index)
         # Only the group's totals are used: pyarrow aborts the process when asked about a corrupt column.
         row_bytes = group.total_byte_size // max(group.num_rows, 1)
-        # A page is unpacked whole, so a huge row is refused beforehand wherever the footer gives it away.
-        if row_bytes > 2 * records.MAX_DOCUMENT_BYTES:
-            raise records.too_large(f"row group {index}")
         rows = min(_PIECE_BYTES // max(row_bytes, 1) + 1, _PIECE_ROWS)
         count = 0
         for piece in parquet.iter_batches(rows, row_groups=[index], use_threads=False):
@@ -90,15 +83,3 @@ def _parquet_pieces(parquet: pq.ParquetFile, groups: range) -> Iterator[pa.Recor
             yield piece
         if count != group.num_rows:
             raise EOFError(f"row group {index} has {count:,} of its {group.num_rows:,} rows")
-
-
-@contextmanager
-def _open_seekable(source: Reading, file: RawFile) -> Iterator[BinaryIO]:
-    if names.compression_of(file.name) is None:
-        with streams.open_stored(source, file, random_access=True) as stream:
-            yield stream
-        return
-    with streams.open_content(source, file) as content, tempfile.TemporaryFile() as copy:
-        shutil.copyfileobj(content, copy)
-        copy.seek(0)
-        yield copy

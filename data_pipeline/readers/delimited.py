@@ -20,11 +20,10 @@ from data_pipeline.readers.columns import find_column, missing_column
 from data_pipeline.readers.delimited_header import Header, find_header
 from data_pipeline.readers.records import Batch, Record, batch_of
 
-Row = tuple[list[str], int]
-"""Cells, and the physical lines that they take."""
+Row = tuple[list[str] | bytes, int]
+"""Cells, or the stand-in for an oversized row; and the physical lines that they take."""
 
 _NO_QUOTING = "if quotes are ordinary characters in this file, set `quoting: false`"
-_NUMBER = re.compile(r"\d+")
 
 _encode = msgspec.json.Encoder().encode
 
@@ -32,63 +31,81 @@ _encode = msgspec.json.Encoder().encode
 def read_delimited(stream: BinaryIO, source: Reading, usual: str, skip: int) -> Iterator[Batch]:
     """`usual` is the delimiter that the file's ending suggests."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * records.MAX_DOCUMENT_BYTES))
-    lines = _lines(stream)
-    header = find_header(lines, source, usual)
-    if header is None:
+    head = streams.head(stream)
+    text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
+    # A line that is longer than this comes in pieces, and only as part of an oversized row.
+    lines = iter(lambda: text.readline(records.MAX_DOCUMENT_BYTES + 3), "")
+    if not (found := find_header(lines, source, usual)):
         return
-    rows = _rows(chain([header.text], lines), header, source.quoting)
+    header, lines = found
+    rows = _rows(lines, header, source.quoting, only_crlf=head.count(b"\n") == head.count(b"\r\n") > 0)
     (names, height), _ = next(rows)
+    if isinstance(names, bytes):
+        raise UserError(f"its header has {records.too_large()}; {_NO_QUOTING}")
     layout = _Layout(names, source, header.delimiter)
     preamble: Row = ([], header.line - 1 + height)
     for group in records.grouped(chain([(preamble, 0)], rows), skip):
-        found, line = [], 1
+        batch, line = [], 1
         for cells, height in group:
-            # Joined files repeat their header.
-            if any(map(str.strip, cells)) and not layout.is_header(cells):
-                found.append(layout.record(cells, line))
+            if isinstance(cells, bytes):
+                batch.append(records.unreadable(line, records.too_large(), cells))
+            elif any(map(str.strip, cells)) and not layout.is_header(cells):  # Joined files repeat their header.
+                batch.append(layout.record(cells, line))
             line += height
-        yield batch_of(found, line - 1)
+        yield batch_of(batch, line - 1)
 
 
-def _lines(stream: BinaryIO) -> Iterator[str]:
-    head = streams.head(stream)
-    # Writers end rows with CRLF and leave the cells alone. Where no bare LF is left, the cells were converted too.
-    converted = b"\r" in head and head.count(b"\n") == head.count(b"\r\n")
-    ending = "\r\n" if b"\n" in head else "\r"
-    text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
-    for number, line in enumerate(iter(lambda: text.readline(records.MAX_DOCUMENT_BYTES + 3), ""), 1):
-        if len(line) > records.MAX_DOCUMENT_BYTES + 2:
-            raise records.too_large(f"line {number}")
-        yield line.replace(ending, "\n") if converted else line
+class _Oversized(Exception):
+    """Takes a row away from the csv module, which would hold all of it."""
 
 
-def _rows(lines: Iterator[str], header: Header, quoting: bool | None) -> Iterator[tuple[Row, int]]:
-    """Each row from the header on, and its size."""
+def _rows(lines: Iterator[str], header: Header, quoting: bool | None, only_crlf: bool) -> Iterator[tuple[Row, int]]:
+    """Each row from the header on, and its size.
+
+    With `only_crlf`, a line end counts as one byte, so that the file has the batches of its twin with line feeds.
+    """
     taken: list[str] = []
     start, size, width = header.line, 0, 0
 
     def feed() -> Iterator[str]:
         nonlocal size
         for line in lines:
+            taken.append(line)
             size += len(line) if line.isascii() else len(line.encode(errors="surrogateescape"))
             if size > records.MAX_DOCUMENT_BYTES + 2:
-                raise records.too_large(f"line {start}", f"split it, or close its quote; {_NO_QUOTING}")
-            taken.append(line)
+                raise _Oversized
+            if only_crlf and line.endswith("\r\n"):
+                size -= 1
             yield line
+
+    def check_for_stray_quotes() -> None:
+        """Many programs write TSV without quoting, so there two quotes may stand in different rows by chance."""
+        is_doubtful = quoting is None and header.delimiter == "\t" and width > 1 and len(taken) > 1
+        if is_doubtful and all(line.count("\t") == width - 1 and not line.startswith("\t") for line in taken):
+            raise UserError(
+                f"the quote in line {start} makes one cell of lines {start} to {start + len(taken) - 1}, but each "
+                f"looks like a row. If it is one cell, set `quoting: true`; {_NO_QUOTING}"
+            )
 
     quote = None if quoting is False else '"'
     try:
-        for cells in csv.reader(
-            feed(), delimiter=header.delimiter, quotechar=quote, skipinitialspace=header.padded, strict=True
-        ):
-            width = width or len(cells)
-            if len(taken) > 1 and quoting is None and _are_whole_rows(taken, header.delimiter, width):
-                raise UserError(
-                    f"the quote in line {start} makes one cell of lines {start} to {start + len(taken) - 1}, but each "
-                    f"looks like a row. If it is one cell, set `quoting: true`; {_NO_QUOTING}"
-                )
-            yield (cells, len(taken)), size
-            start, size = start + len(taken), 0
+        while True:
+            try:
+                for cells in csv.reader(
+                    feed(), delimiter=header.delimiter, quotechar=quote, skipinitialspace=header.padded, strict=True
+                ):
+                    if len(taken) > 1:
+                        check_for_stray_quotes()
+                    width = width or len(cells)
+                    yield (cells, len(taken)), size
+                    start, size = start + len(taken), 0
+                    taken.clear()
+                return
+            except _Oversized:
+                check_for_stray_quotes()
+            height = _pass_row(chain(taken, lines), header, quoted=quoting is not False)
+            yield (records.stand_in(taken[0][:80].encode(errors="replace")), height), 0
+            start, size = start + height, 0
             taken.clear()
     except csv.Error as error:
         raise UserError(
@@ -97,20 +114,27 @@ def _rows(lines: Iterator[str], header: Header, quoting: bool | None) -> Iterato
         ) from error
 
 
-def _are_whole_rows(lines: list[str], delimiter: str, width: int) -> bool:
-    """Whether two stray quotes, rather than a cell with line breaks, may be what joined these lines."""
-    if width < 2 or any(line.count(delimiter) != width - 1 for line in lines):
-        return False
-    # Prose has commas, and code has tabs at the start of a line; so ask for one more sign that these are rows.
-    columns = list(zip(*(line.strip("\r\n").split(delimiter) for line in lines), strict=True))
-    if delimiter == "\t" and all(columns[0]):
-        return True
-    return any(_is_a_series(column) for column in columns)
-
-
-def _is_a_series(cells: tuple[str, ...]) -> bool:
-    """Whether the cells are alike but for a number, as ids, dates and labels are."""
-    return all(cells) and len({_NUMBER.sub("0", cell) for cell in cells}) == 1 and '"' not in cells[0]
+def _pass_row(pieces: Iterator[str], header: Header, quoted: bool) -> int:
+    """Consumes one row of any size, as the csv module would delimit it, and returns its number of lines."""
+    delimiter, space = re.escape(header.delimiter), " *+" * header.padded
+    opened = '"(?:[^"]++|"")*+' if quoted else "(?!)"
+    plain = ('(?!")' if quoted else "") + rf"[^{delimiter}\r\n]*+"
+    cells = re.compile(
+        rf'(?:{space}(?:{opened}"|{plain}){delimiter})*+{space}'
+        rf'(?:{opened}(?P<closed>")?|(?P<plain>{plain}))(?P<end>[\r\n]*)'
+    )
+    # The cell that a piece ends in is carried into the next one as the shortest text that leaves it in that state.
+    carried, height = "", 0
+    for piece in pieces:
+        height += piece.endswith(("\n", "\r"))
+        if not (row := cells.fullmatch(carried + piece)):
+            raise csv.Error("text follows a closing quote")
+        if row["end"]:
+            return height
+        carried = '""' if row["closed"] else '"' if row["plain"] is None else row["plain"][:1]
+    if carried == '"' and quoted:
+        raise csv.Error("unexpected end of data")
+    return height + 1
 
 
 class _Layout:
@@ -122,8 +146,8 @@ class _Layout:
             raise missing_column(source.text_field, names, " or `quoting`")
         if records.why_not_utf8(delimiter.join(names).encode(errors="surrogateescape")):
             raise UserError("its header has invalid bytes; if the file has another encoding, set `encoding`")
-        self._names, self._delimiter = names, delimiter
-        self._marked_names = [f"\ufeff{names[0]}", *names[1:]]
+        self._delimiter = delimiter
+        self._headers = [[first, *names[1:]] for first in (names[0], f"\ufeff{names[0]}", f'\ufeff"{names[0]}"')]
         self._text, self._id = text, find_column(names, source.id_field)
         self._width = max(index for index, name in enumerate(names) if name.strip()) + 1
         self._others: dict[str, int] = {}
@@ -132,7 +156,7 @@ class _Layout:
                 self._others[name if name not in self._others else f"{name}.{index + 1}"] = index
 
     def is_header(self, cells: list[str]) -> bool:
-        return len(cells) > 1 and cells in (self._names, self._marked_names)
+        return len(cells) > 1 and cells in self._headers
 
     def record(self, cells: list[str], line: int) -> Record:
         if len(cells) != self._width and (len(cells) < self._width or any(map(str.strip, cells[self._width :]))):

@@ -1,7 +1,8 @@
 """What a search of a disk or a store returns, and what a reader is told of one file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,6 +23,14 @@ class Found:
     """Name to reason, for what cannot be read whatever its name."""
     named: bool = False
     """The user named this one file, so it is data even if it is called README."""
+    root: str = ""
+    """The location of the folder that was searched."""
+    pattern: Sequence[str] = ()
+    """The parts of the glob below `root`."""
+    folders: set[str] = field(default_factory=set)
+    """In a store, the location of every folder below `root`, hidden or not, so that it need not be asked again."""
+    partitions: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By name, the fields that a table's log gives to all records of a file."""
 
 
 class RawFile(msgspec.Struct, frozen=True):
@@ -30,11 +39,13 @@ class RawFile(msgspec.Struct, frozen=True):
     size: int
     """Bytes; 0 if unknown."""
     stamp: str
-    """Changes whenever the bytes may have."""
+    """Changes whenever the bytes or `fields` may have."""
     location: str = ""
     """Where the readers open it. Not part of its identity."""
     format: str = ""
     """Which reader it gets: a value of the `format` setting, or "datasets" if that library streams it."""
+    fields: str = ""
+    """A JSON object of the fields that all its records have by its place, such as `score=3/`; empty if none."""
 
 
 def origin_of(source: Reading) -> str:

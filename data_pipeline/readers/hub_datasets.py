@@ -21,6 +21,7 @@ import pyarrow as pa
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import names, remote, streams
+from data_pipeline.readers.delta import LOG
 from data_pipeline.readers.found import Entry, Found, RawFile
 from data_pipeline.readers.saved_datasets import choose_split
 
@@ -113,6 +114,8 @@ def _on_hub(builder: datasets.DatasetBuilder, paths: list[str]) -> Found:
     hub = fsspec.filesystem("hf")
     folders = {path.rpartition("/")[0] for path in paths}
     sizes = {f"hf://{info['name']}": info["size"] for folder in folders for info in hub.ls(folder, detail=True)}
+    if any(f"/{LOG}/" in f"{path}/" for path in sizes):
+        raise UserError(f"{builder.repo_id} is a Delta table; read it with `path: hf://datasets/{builder.repo_id}`")
     return Found({path.removeprefix(f"{builder.base_path}/"): Entry(path, sizes[path], builder.hash) for path in paths})
 
 

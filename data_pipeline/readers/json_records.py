@@ -74,10 +74,11 @@ def _parse_unusual(piece: bytes, source: Reading) -> tuple[Record, bool]:
     meta = _encode(fields) if fields else None
     if text is MISSING:
         return Record(None, name, None, meta), repaired
-    if text is None or isinstance(text, str):
-        return Record(None, name, (text or "").encode(), meta), repaired
-    problem = unreadable(None, f"'{source.text_field}' is {kind_of(text)}, not a string", _encode(text)).problem
-    return Record(None, name, None, meta, problem), repaired
+    texts = text if isinstance(text, list) else [text]
+    if others := [one for one in texts if not isinstance(one, str | None)]:
+        why = f"'{source.text_field}' {'holds' if texts is text else 'is'} {kind_of(others[0])}, not a string"
+        return Record(None, name, None, meta, unreadable(None, why, _encode(text)).problem), repaired
+    return Record(None, name, "\n".join(one or "" for one in texts).encode(), meta), repaired
 
 
 def _load(piece: bytes) -> tuple[Any, bool]:

@@ -16,6 +16,8 @@ _READ_BYTES = 1 << 20
 # A number or a word that the end of the buffer cuts looks whole, or broken, up to this far from that end.
 _MARGIN = 32
 _BETWEEN = re.compile(r"[ \t\r\n,]*")
+_IN_STRING = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_IN_BRACKETS = re.compile(r'[^"\[\]{}]*+')
 _SPANS_LINES = re.compile(rb"\s*(\[|\{([^\n]*[\[{,])?[ \t\r]*\n|\{\r)")
 
 _scan = json.JSONDecoder(strict=False, parse_int=len).raw_decode
@@ -57,9 +59,32 @@ class _Window:
         while (end := self._end_of_value()) is None and len(self._text) - self.at <= self._most_held():
             self._extend()
         if end is None or end - self.at > records.MAX_DOCUMENT_BYTES:
-            raise records.too_large(f"line {self._line(self.at)}")
+            stand_in = records.stand_in(self._text[self.at : self.at + _MARGIN].encode("latin-1"))
+            self._pass_value()
+            return stand_in
         start, self.at = self.at, end
         return self._text[start:end].encode("latin-1")
+
+    def _pass_value(self) -> None:
+        """Moves past an object, array or string of any size, by its brackets and quotes alone."""
+        line, depth, in_string = self._line(self.at), 0, False
+        if self._text[self.at] not in '{["':
+            raise UserError(f"broken JSON in line {line}: a number of {records.too_large()}")
+        while True:
+            self.at = (_IN_STRING if in_string else _IN_BRACKETS).match(self._text, self.at).end()  # type: ignore[union-attr]
+            character = self._text[self.at : self.at + 1]
+            if character in ("", "\\"):  # The buffer ends here, or in the middle of an escape.
+                if self._ended:
+                    raise EOFError(f"the value that starts in line {line} is never closed")
+                self._extend()
+                continue
+            self.at += 1
+            if character == '"':
+                in_string = not in_string
+            else:
+                depth += 1 if character in "[{" else -1
+            if not (depth or in_string):
+                return
 
     def _end_of_value(self) -> int | None:
         """None if it takes more bytes to tell."""

@@ -17,10 +17,13 @@ _SCAN_BYTES = 1 << 20
 def line_batches(
     stream: BinaryIO, start: int = 0, stop: int | None = None, window: int | None = None
 ) -> Iterator[list[bytes]]:
-    """The lines that start in [start, stop), with their line ends. Only a stream that can seek takes a range."""
+    """The lines that start in [start, stop), with their line ends. Only a stream that can seek takes a range.
+
+    An oversized line is passed over, and its `records.stand_in` takes its place.
+    """
     # The stream may already be past a byte-order mark.
     position = _first_line(stream, start, stop) if start else stream.tell() if stream.seekable() else 0
-    first, count, window = position, 0, window or records.BATCH_BYTES
+    count, window = 0, window or records.BATCH_BYTES
     while stop is None or position < stop:
         end = (position // window + 1) * window
         block = stream.read((end if stop is None else min(end, stop)) - position)
@@ -41,7 +44,10 @@ def line_batches(
         count += len(lines)
         lines[-1] += tail
         if len(lines[-1].rstrip(b"\r\n")) > records.MAX_DOCUMENT_BYTES or len(tail) > records.MAX_DOCUMENT_BYTES + 1:
-            raise records.too_large(f"line {count + (_lines_before(stream, first) if start else 0)}")
+            lines[-1] = records.stand_in(lines[-1])
+            while tail and not tail.endswith(b"\n"):
+                tail = stream.readline(_SCAN_BYTES)
+                position += len(tail)
         if size > window * 1.25 and len(lines) > 1:
             yield lines[:-1]
             lines = lines[-1:]
@@ -57,8 +63,3 @@ def _first_line(stream: BinaryIO, start: int, stop: int | None) -> int:
         if not piece or piece.endswith(b"\n"):
             break
     return position
-
-
-def _lines_before(stream: BinaryIO, offset: int) -> int:
-    stream.seek(0)
-    return sum(stream.read(min(_SCAN_BYTES, offset - at)).count(b"\n") for at in range(0, offset, _SCAN_BYTES))

@@ -13,6 +13,8 @@ from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import local, names, remote, saved_datasets
 from data_pipeline.readers.found import Found, RawFile, origin_of
+from data_pipeline.readers.logged_tables import apply_logs
+from data_pipeline.readers.partitions import stamp_of_bytes, with_partitions
 
 
 class Listing(msgspec.Struct, frozen=True):
@@ -25,9 +27,9 @@ class Listing(msgspec.Struct, frozen=True):
 
 
 def list_source(source: Reading, *, output: str | None = None) -> Listing:
-    """Lists a source, leaving out whatever lies under `output`."""
+    """Lists a source, leaving out whatever lies under `output` or in any other output folder."""
     origin = origin_of(source)
-    found = None if is_on_hub(source) else _find(source, output)
+    found = None if is_on_hub(source) else find(origin, source, output)
     if found and (source.path or found.named):
         files, skipped = _sort_out(source, found, found.files)
     elif found and saved_datasets.is_saved_dataset(found):
@@ -39,6 +41,8 @@ def list_source(source: Reading, *, output: str | None = None) -> Listing:
         from data_pipeline.readers.hub_datasets import list_dataset
 
         files, skipped = list_dataset(source, origin, found)
+    if found and (source.path or found.partitions):  # `datasets` takes no fields from the names of folders.
+        files = with_partitions(files, found.partitions)
     skipped = dict(sorted(skipped.items()))
     if not files:
         reasons = [f"\n  {name}: {why}" for name, why in skipped.items()]
@@ -54,19 +58,22 @@ def is_unchanged(source: Reading, file: RawFile) -> bool:
     if not file.location:
         return file in list_source(source).files
     if remote.is_url(origin := origin_of(source)):
-        return remote.has_stamp(origin, file.location, file.stamp)
+        return remote.has_stamp(origin, file.location, stamp_of_bytes(file))
     try:
         return local.stamp(os.stat(file.location)) == file.stamp.partition("+")[0]
     except OSError:
         return False
 
 
-def _find(source: Reading, output: str | None) -> Found:
-    origin = origin_of(source)
+def find(origin: str, source: Reading, output: str | None) -> Found:
+    """What is at a path or URL, but for output folders and the files that a table has dropped."""
     if remote.is_url(origin):
-        return remote.find(origin, output=output)
-    local_output = output.removeprefix("file://") if output and not remote.is_url(output) else None
-    return local.find(origin, output=local_output, exclude=source.exclude)
+        found = remote.find(origin, output=output)
+    else:
+        local_output = output.removeprefix("file://") if output and not remote.is_url(output) else None
+        found = local.find(origin, output=local_output, exclude=source.exclude)
+    apply_logs(found, origin, source)
+    return found
 
 
 def is_on_hub(source: Reading) -> bool:

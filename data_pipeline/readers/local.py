@@ -9,9 +9,12 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
+from fsspec.implementations.local import LocalFileSystem
+
 from data_pipeline.errors import UserError
-from data_pipeline.readers import names
+from data_pipeline.readers import names, outputs
 from data_pipeline.readers.found import Entry, Found
+from data_pipeline.store.marker import SIGNS
 
 
 def stamp(status: os.stat_result) -> str:
@@ -48,7 +51,7 @@ def _fixed_prefix(path: Path) -> tuple[Path, tuple[str, ...]]:
 
 
 def _walk(root: Path, pattern: Sequence[str], output: Path | None, exclude: Sequence[str]) -> Found:
-    found = Found()
+    found = Found(root=str(root), pattern=pattern)
     real_root = root.resolve()
     entered: dict[Path, str] = {}
     folders = deque([(str(root), "")])
@@ -65,7 +68,12 @@ def _walk(root: Path, pattern: Sequence[str], output: Path | None, exclude: Sequ
             continue
         entered[real] = prefix
         with os.scandir(folder) as scan:
-            entries = sorted((entry for entry in scan if not names.is_hidden(entry.name)), key=lambda e: e.name)
+            listed = list(scan)
+        depth = prefix.count("/")
+        if any(e.name in SIGNS for e in listed) and outputs.is_passed_over(LocalFileSystem(), folder, depth, pattern):
+            found.skipped[prefix] = outputs.AN_OUTPUT
+            continue
+        entries = sorted((entry for entry in listed if not names.is_hidden(entry.name)), key=lambda e: e.name)
         for entry in entries:
             name = prefix + entry.name
             broken = entry.is_symlink() and not os.path.exists(entry.path)

@@ -25,7 +25,7 @@ _FORMATS: dict[str, Format] = {
 }
 _MARKER = re.compile(
     r"\..*|~\$.*|__MACOSX|Thumbs\.db|desktop\.ini|.*_\$folder\$|.*:Zone\.Identifier"
-    r"|_(SUCCESS|DONE|metadata|common_metadata|started_\d+|committed_\w+)",
+    r"|_(SUCCESS|DONE|delta_log|metadata|common_metadata|started_\d+|committed_\w+)",
     re.IGNORECASE | re.DOTALL,
 )
 _UNFINISHED = re.compile(
@@ -73,8 +73,6 @@ def why_not_data(name: str, others: Container[str]) -> str | None:
         return "a backup copy"
     if _DESCRIPTION.fullmatch(base):
         return DESCRIBES
-    if "_delta_log/" in name:
-        return "the log of a Delta table, which is not applied; vacuum the table, or its old versions are read too"
     if _DATASETS_CACHE.fullmatch(base):
         return "a cache file of the `datasets` library"
     return None

@@ -29,23 +29,22 @@ def read_text(stream: BinaryIO, document_per: str, start: int, stop: int | None,
 def _whole_file(stream: BinaryIO) -> Batch:
     text = stream.read(records.MAX_DOCUMENT_BYTES + 1)
     if len(text) > records.MAX_DOCUMENT_BYTES:
-        raise records.too_large("line 1", "set `document_per` to `line` or `paragraph`, or split the file")
+        return _batch([1], [records.stand_in(text)], 1)
     text = text.replace(b"\r\n" if b"\n" in text else b"\r", b"\n")
     return _batch([1], [text], text.count(b"\n") + (not text.endswith(b"\n")))
 
 
 def _paragraphs(stream: BinaryIO) -> Iterator[tuple[tuple[bytes, int], int]]:
     """Each paragraph, and b"" for each gap, with its number of lines; and its size."""
-    start = 1
     for is_gap, lines in groupby(chain.from_iterable(line_batches(stream)), bytes.isspace):
-        text, count = bytearray(), 0
+        text, count, is_oversized = bytearray(), 0, False
         for line in lines:
             count += 1
-            if not is_gap:
+            if not (is_gap or is_oversized):
                 text += line.rstrip(_LINE_END) + b"\n"
-            if len(text) > records.MAX_DOCUMENT_BYTES + 1:
-                raise records.too_large(f"line {start}", "if no blank lines part the documents, set `document_per`")
-        start += count
+                is_oversized = len(text) > records.MAX_DOCUMENT_BYTES + 1
+        if is_oversized or records.OVERSIZED in text:
+            text = bytearray(records.stand_in(bytes(text).replace(records.OVERSIZED, b"")) + b"\n")
         yield (bytes(text[:-1]), count), len(text)
 
 
@@ -59,6 +58,9 @@ def _batch(lines: list[int], texts: list[bytes], covered: int) -> Batch:
 
 def set_aside(line: int, text: bytes) -> Record | None:
     """The unreadable record, if these bytes are not text."""
+    if text.startswith(records.OVERSIZED):
+        why = f"{records.too_large()} (`document_per` says how a file is cut into records)"
+        return records.unreadable(line, why, text.removeprefix(records.OVERSIZED))
     if fault := records.why_not_utf8(text):
         return records.unreadable(line, fault[0], text, fault[1])
     # UTF-16 without its mark, and the holes that a crash leaves in a file, are valid UTF-8 too.

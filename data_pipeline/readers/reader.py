@@ -22,6 +22,7 @@ from data_pipeline.readers.json_values import json_values, spans_lines
 from data_pipeline.readers.lines import line_batches
 from data_pipeline.readers.plain_text import read_text
 from data_pipeline.readers.records import Batch
+from data_pipeline.readers.shared_fields import with_fields
 from data_pipeline.readers.wet import read_wet
 
 PART_BYTES = 64 << 20
@@ -50,7 +51,8 @@ def split(source: Reading, file: RawFile, size: int | None = None) -> list[Part]
 
 def read(source: Reading, part: Part, *, skip: int = 0) -> Iterator[Batch]:
     """Streams a part's batches, but for the first `skip`. The source's `limit` is left to the caller."""
-    return streamed(part, batches(source, part, skip))
+    found = streamed(part, batches(source, part, skip))
+    return (with_fields(batch, part.file.fields, source) for batch in found) if part.file.fields else found
 
 
 def streamed(part: Part, items: Generator[T, None, None]) -> Iterator[T]:
@@ -84,7 +86,7 @@ def _cuts(source: Reading, file: RawFile, part_bytes: int) -> list[int]:
     can_seek = source.encoding == "utf-8" and not remote.is_http(origin_of(source))
     if file.size <= part_bytes or not can_seek or not _has_a_record_a_line(source, file):
         return []
-    return list(range(part_bytes, file.size, part_bytes))
+    return [] if streams.is_compressed(source, file) else list(range(part_bytes, file.size, part_bytes))
 
 
 def _has_a_record_a_line(source: Reading, file: RawFile) -> bool:
@@ -109,7 +111,7 @@ def batches(source: Reading, part: Part, skip: int) -> Generator[Batch, None, No
         from data_pipeline.readers.hub_datasets import stream_pieces
         from data_pipeline.readers.tables import table_batches
 
-        yield from table_batches(stream_pieces(source, origin_of(source), file), source, skip=skip)
+        yield from table_batches(stream_pieces(source, origin_of(source), file), source, skip)
     elif file.format == "wet":
         with streams.open_content(source, file) as stream:
             yield from read_wet(stream, skip)

@@ -17,8 +17,6 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.errors import UserError
-
 RECORDS = pa.schema(
     [
         ("line", pa.int64()),  # Where the record starts, from 1 at the start of its batch; null if not line-based.
@@ -32,6 +30,9 @@ RECORDS = pa.schema(
 MAX_DOCUMENT_BYTES = 32 << 20
 BATCH_BYTES = 16 << 20
 BATCH_RECORDS = 100_000
+
+OVERSIZED = b"\xff\0oversized\0\xff"
+"""Starts the stand-in for a record of more than MAX_DOCUMENT_BYTES. No parser takes it, since it is not UTF-8."""
 
 T = TypeVar("T")
 
@@ -56,14 +57,21 @@ class Record(NamedTuple):
     problem: bytes | None = None
 
 
-def too_large(place: str, fix: str = "split or remove it") -> UserError:
-    return UserError(f"{place} holds a document of more than {MAX_DOCUMENT_BYTES >> 20} MiB, the limit; {fix}")
+def stand_in(start: bytes) -> bytes:
+    """What takes the place of an oversized record, given its first bytes. It ends up in `unreadable`."""
+    return OVERSIZED + start[:80].removeprefix(OVERSIZED)
 
 
 def unreadable(line: int | None, why: str, raw: bytes, at: int = 0) -> Record:
     """A record set aside. The excerpt around byte `at` is escaped, so that it is safe on a terminal."""
+    if raw.startswith(OVERSIZED):
+        why, raw, at = too_large(), raw.removeprefix(OVERSIZED), 0
     excerpt = raw[max(0, at - 30) :][:80].strip().decode(errors="replace")
     return Record(line, problem=f"{why}: {excerpt!r}".encode(errors="replace"))
+
+
+def too_large() -> str:
+    return f"more than {MAX_DOCUMENT_BYTES >> 20} MiB, the limit for one record"
 
 
 def why_not_utf8(raw: bytes) -> tuple[str, int] | None:

@@ -4,16 +4,19 @@ import bz2
 import codecs
 import io
 import lzma
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from isal import igzip, isal_zlib
 
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
-from data_pipeline.readers import names, remote
+from data_pipeline.readers import names, remote, signatures
 from data_pipeline.readers.found import RawFile, origin_of
 
 if sys.version_info >= (3, 14):
@@ -31,8 +34,7 @@ _REQUEST_BYTES = 8 << 20
 @contextmanager
 def open_stored(source: Reading, file: RawFile, *, random_access: bool = False) -> Iterator[BinaryIO]:
     """The bytes as they are stored."""
-    origin = file.location if file.location.startswith("hf://") else origin_of(source)
-    if remote.is_url(origin):
+    if remote.is_url(origin := _origin(source, file)):
         with _transferring():
             store = remote.connect(origin)[0]  # Held to the end: an archive closes once nothing refers to it.
             # Not every web server takes range requests, and one pass needs none.
@@ -47,17 +49,33 @@ def open_stored(source: Reading, file: RawFile, *, random_access: bool = False) 
 
 @contextmanager
 def open_content(source: Reading, file: RawFile) -> Iterator[BinaryIO]:
-    """The bytes after decompression, which the file's ending decides."""
-    with open_stored(source, file) as stored:
-        compression = names.compression_of(file.name)
-        if compression is None:
+    """The bytes after decompression, which the file's first bytes decide."""
+    with open_stored(source, file) as stored, _unpacked(stored, file) as content:
+        yield content
+
+
+@contextmanager
+def open_seekable(
+    source: Reading, file: RawFile, *, in_one_pass: bool = False, scratch: Path | None = None
+) -> Iterator[BinaryIO]:
+    """The bytes after decompression, in a stream that can seek. It is a temporary copy, in `scratch`, if need be.
+
+    `in_one_pass` has a remote file copied too, which suits a reader that makes many small reads.
+    """
+    in_one_pass = remote.is_url(_origin(source, file)) and (in_one_pass or bool(names.compression_of(file.name)))
+    with open_stored(source, file, random_access=not in_one_pass) as stored, _unpacked(stored, file) as content:
+        if content is stored and not in_one_pass:
             yield stored
             return
-        if not head(stored):
-            raise EOFError("the file is empty")
-        # One more buffer, so that `head` sees as much of a compressed file as of a plain one.
-        with io.BufferedReader(cast(io.RawIOBase, _decompressed(stored, compression)), _CHUNK_BYTES) as content:
-            yield content
+        with tempfile.TemporaryFile(dir=scratch) as copy:
+            shutil.copyfileobj(content, copy)
+            copy.seek(0)
+            yield copy
+
+
+def is_compressed(source: Reading, file: RawFile) -> bool:
+    with open_stored(source, file, random_access=True) as stored:
+        return signatures.compression_in(head(stored)) is not None
 
 
 @contextmanager
@@ -126,6 +144,25 @@ def _transferring() -> Iterator[None]:
         raise
     except Exception as error:  # Each backend has errors of its own, with no common base.
         raise UserError(f"the transfer failed: {remote.describe(error)}") from error
+
+
+def _origin(source: Reading, file: RawFile) -> str:
+    return file.location if file.location.startswith("hf://") else origin_of(source)
+
+
+@contextmanager
+def _unpacked(stored: BinaryIO, file: RawFile) -> Iterator[BinaryIO]:
+    with ExitStack() as stack:
+        content = stored
+        for _ in range(2):  # A web server may compress a compressed file again.
+            if compression := signatures.compression_in(head(content)):
+                # One more buffer, so that `head` sees as much of a compressed file as of a plain one.
+                unbuffered = cast(io.RawIOBase, _decompressed(content, compression))
+                content = stack.enter_context(io.BufferedReader(unbuffered, _CHUNK_BYTES))
+        if content is stored and names.compression_of(file.name):
+            signatures.check_uncompressed(head(content), file.format)
+        signatures.check_format(head(content), file.format)
+        yield content
 
 
 def _decompressed(stored: BinaryIO, compression: str) -> BinaryIO:

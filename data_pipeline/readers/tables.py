@@ -15,15 +15,14 @@ from data_pipeline.readers.columns import find_column, missing_column
 from data_pipeline.readers.records import RECORDS, Batch, strings
 
 _encode = msgspec.json.Encoder(enc_hook=str).encode
-_EMPTY = strings([b""], pa.large_binary())[0]
+_EMPTY, _LINE_FEED = strings([b"", b"\n"], pa.large_binary())
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _TEXT_TYPES = {pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()}
 
 
-def table_batches(
-    pieces: Iterable[pa.RecordBatch], source: Reading, *, skip: int = 0, first_row: int = 0
-) -> Iterator[Batch]:
-    """Regroups pieces of any size into batches. `first_row` is the first piece's place in its file, for messages."""
-    for group in islice(_regroup(pieces, source, first_row), skip, None):
+def table_batches(pieces: Iterable[pa.RecordBatch], source: Reading, skip: int) -> Iterator[Batch]:
+    """Regroups pieces of any size into batches, and passes over the first `skip` of those."""
+    for group in islice(_regroup(pieces, source), skip, None):
         yield _convert(pa.Table.from_batches(group), source)
 
 
@@ -36,22 +35,18 @@ def take_texts(table: pa.Table, source: Reading) -> tuple[pa.Array, pa.Array, np
     """A text column that may hold lists: all its texts, a problem for each invalid one, and each row's count."""
     column, _ = _take(table, source.text_field)
     counts = np.ones(len(table), np.int64)
-    if column is not None and isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+    if column is not None and isinstance(column.type, _LISTS):
         counts = pc.list_value_length(column).fill_null(0).to_numpy()
         table = pa.table({source.text_field: pc.list_flatten(column)})
     return (*_as_text(_take_text(table, source)[0]), counts)
 
 
-def _regroup(pieces: Iterable[pa.RecordBatch], source: Reading, row: int) -> Iterator[list[pa.RecordBatch]]:
+def _regroup(pieces: Iterable[pa.RecordBatch], source: Reading) -> Iterator[list[pa.RecordBatch]]:
     group: list[pa.RecordBatch] = []
     size = count = 0
     for piece in filter(len, pieces):
         text, rest = _take_text(pa.Table.from_batches([piece]), source)
         offsets = np.frombuffer(text.buffers()[1], np.int64, len(text) + 1, text.offset * 8)
-        lengths = np.diff(offsets)
-        if lengths.max() > records.MAX_DOCUMENT_BYTES:
-            raise records.too_large(f"row {row + int(np.argmax(lengths > records.MAX_DOCUMENT_BYTES))} (from 0)")
-        row += len(piece)
         # Other columns count at their mean size.
         ends = offsets - offsets[0] + np.arange(len(offsets)) * (rest.nbytes // len(piece))
         done = 0
@@ -81,15 +76,30 @@ def _take_text(table: pa.Table, source: Reading) -> tuple[pa.Array, pa.Table]:
     column, rest = _take(table, source.text_field)
     if column is None:
         raise missing_column(source.text_field, _paths(table.schema))
-    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if kind not in _TEXT_TYPES and kind != pa.null():
-        raise UserError(
-            f"column '{source.text_field}' holds {kind}, not text; set `text_field` to one of: "
-            + ", ".join(_paths(table.schema))
-        )
+    if not _is_text(column.type):
+        others = [path for path in _paths(table.schema) if _is_text(_take(table, path)[0].type)]  # type: ignore[union-attr]
+        fix = f"one of: {', '.join(others)}" if others else "a column of strings, which the file must first be given"
+        raise UserError(f"column '{source.text_field}' holds {column.type}, not text; set `text_field` to {fix}")
+    if isinstance(column.type, _LISTS):
+        column = pa.chunked_array(map(_joined, column.chunks), pa.large_binary())
     chunks = column.cast(pa.large_binary()).chunks or [pa.nulls(0, pa.large_binary())]
     text = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
     return (pc.coalesce(text, _EMPTY) if text.null_count else text), rest
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    """Whether a column of this type holds texts, or lists of them."""
+    kind = kind.value_type if isinstance(kind, _LISTS) else kind
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind in _TEXT_TYPES or kind == pa.null()
+
+
+def _joined(lists: pa.Array) -> pa.Array:
+    """Each list's texts, with a line feed between them. A null among them is an empty line."""
+    counts = pc.list_value_length(lists).to_numpy(zero_copy_only=False)
+    offsets = np.concatenate([[0], np.nan_to_num(counts).cumsum()]).astype(np.int64)
+    texts = pc.coalesce(pc.list_flatten(lists).cast(pa.large_binary()), _EMPTY)
+    return pc.binary_join(pa.LargeListArray.from_arrays(offsets, texts), _LINE_FEED)
 
 
 def _take(table: pa.Table, path: str) -> tuple[pa.ChunkedArray | None, pa.Table]:
@@ -119,6 +129,8 @@ def _paths(fields: Iterable[pa.Field]) -> list[str]:
 
 def _as_text(raw: pa.Array) -> tuple[pa.Array, pa.Array]:
     """The text and problem columns. Parquet readers do not check that a string is UTF-8; this cast does."""
+    if len(raw) and pc.max(pc.binary_length(raw)).as_py() > records.MAX_DOCUMENT_BYTES:
+        raw = _without_oversized(raw)
     try:
         return raw.cast(pa.large_string()), pa.nulls(len(raw), pa.string())
     except pa.ArrowInvalid:
@@ -130,6 +142,12 @@ def _as_text(raw: pa.Array) -> tuple[pa.Array, pa.Array]:
     ]
     kept = [None if problem else value for value, problem in zip(values, problems, strict=True)]
     return strings(kept, pa.large_string()), strings(problems, pa.string())
+
+
+def _without_oversized(raw: pa.Array) -> pa.Array:
+    values = (value.as_buffer() for value in raw)
+    most = records.MAX_DOCUMENT_BYTES
+    return strings([bytes(v) if len(v) <= most else records.stand_in(bytes(v[:80])) for v in values], pa.large_binary())
 
 
 def _as_ids(column: pa.ChunkedArray | None, count: int) -> pa.Array | pa.ChunkedArray:

@@ -10,7 +10,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.readers import records
 from data_pipeline.readers.records import Batch, Record, batch_of
 
-_HEADER_LINE_BYTES = 1 << 20
+_HEADER_LINE_BYTES = _SKIP_BYTES = 1 << 20
 _META = {"warc-target-uri": "url", "warc-date": "date", "warc-identified-content-language": "language"}
 
 
@@ -29,13 +29,21 @@ def _pages(stream: BinaryIO) -> Iterator[tuple[tuple[dict[str, str], bytes], int
             raise UserError("it is a WARC file, with raw responses and not text; use the crawl's WET files")
         if kind is None or not length.isdecimal():
             raise EOFError(f"WARC record {number} lacks its type or length")
-        if int(length) > records.MAX_DOCUMENT_BYTES:
-            raise records.too_large(f"WARC record {number}")
-        body = stream.read(int(length))
-        if len(body) < int(length) or stream.readline(_HEADER_LINE_BYTES).strip():
+        body = _body(stream, int(length))
+        if body is None or stream.readline(_HEADER_LINE_BYTES).strip():
             raise EOFError(f"WARC record {number} does not have its stated length")
         if kind not in ("warcinfo", "metadata"):
             yield (headers, body), len(body)
+
+
+def _body(stream: BinaryIO, length: int) -> bytes | None:
+    """The next `length` bytes, or their stand-in if they are too many. None if the file ends first."""
+    body = piece = stream.read(min(length, records.MAX_DOCUMENT_BYTES))
+    left = length - len(body)
+    while left and piece:
+        body, piece = records.stand_in(body), stream.read(min(left, _SKIP_BYTES))
+        left -= len(piece)
+    return None if left else body
 
 
 def _headers(stream: BinaryIO, number: int) -> dict[str, str] | None:

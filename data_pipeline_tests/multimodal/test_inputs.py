@@ -7,8 +7,10 @@ import unicodedata
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from data_pipeline.errors import UserError
 from data_pipeline_tests.multimodal.drawing import captioned, jpeg, lines, picture, saved, tar, tone, turns
@@ -212,6 +214,42 @@ def test_the_caption_in_a_tar_is_its_txt_part_unless_a_field_is_named(media, set
     media.set(**settings)
     media.put({"0.tar": tar([("a.jpg", jpeg()), ("a.txt", "cleaned"), ("a.json", '{"text": "raw"}')])}).build()
     assert media.said() == [[DESCRIBE, caption]]
+
+
+def test_keys_in_a_tar_may_have_dots_of_their_own(media):
+    keys = ["22.05", "22.06", "v1.0/Track 2.0 (x)", "ok"]
+    members = [
+        (f"{key}.{part}", value) for n, key in enumerate(keys) for part, value in [("jpg", jpeg(n)), ("txt", key)]
+    ]
+    media.put({"0.tar": tar([*members, ("22.07.jpg", jpeg())])}).build()
+    assert media.reasons() == ["kept"] * 4 + ["no_text"]
+    assert [(one["txt"].decode(), one["jpg"]) for one in media.samples()] == [(k, jpeg(n)) for n, k in enumerate(keys)]
+
+
+def test_the_error_for_a_caption_in_another_part_leads_out(media):
+    with pytest.raises(UserError, match=r"`text_field` may name one of its parts, \['en\.txt'\]"):
+        media.put({"0.tar": tar([("a.jpg", jpeg()), ("a.en.txt", "a cat")])}).build()
+    media.set(text_field="en.txt")
+    media.build()
+    assert media.said() == [[DESCRIBE, "a cat"]]
+
+
+def test_a_png_with_a_large_text_chunk_loads_in_energon(media):
+    (notes := PngInfo()).add_text("comment", "x" * 2_000_000, zip=True)
+    media.put(captioned(1) | {"0.jpg": saved(picture(), "PNG", pnginfo=notes)}).build()
+    (sample,) = media.through_energon()
+    assert np.allclose(sample.image, pixels(saved(picture(), "PNG")))
+
+
+def test_a_delta_table_of_annotations_with_lists_of_names_beside_an_old_output(media):
+    from deltalake import DeltaTable, write_deltalake
+
+    media.put({"0.jpg": jpeg(0), "1.jpg": jpeg(1), "old/_output.json": "{}", "old/0.tar": tar([("a.txt", "old")])})
+    folder = media.settings().multimodal_sources["media"].path
+    write_deltalake(folder, pa.table({"file_name": [["0.jpg", "1.jpg"], ["1.jpg"]], "text": ["both", "gone"]}))
+    DeltaTable(folder).delete("text = 'gone'")
+    media.build()
+    assert media.reasons() == ["kept"] and len(media.samples()[0]["json"]["images"]) == 2
 
 
 @pytest.mark.parametrize("end", [0, 700, 1536 + 512, 5000])

@@ -9,6 +9,7 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
+from PIL.PngImagePlugin import PngInfo
 
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.errors import UserError
@@ -113,6 +114,23 @@ def test_a_file_that_is_cut_short_is_corrupt(kind):
 def test_a_wav_from_a_pipe_is_whole():
     content = tone(1)
     assert check_media(SOURCE, "a.wav", content[:40] + b"\xff" * 4 + content[44:]).samples == 16_000
+
+
+@pytest.mark.parametrize("kind", ["zTXt", "iTXt", "iCCP", "many"])
+def test_a_png_loses_only_the_notes_that_pillow_refuses(kind):
+    def png(size):
+        (notes := PngInfo()).add_text("title", "kept", zip=True)
+        if size and kind in ("zTXt", "iTXt"):
+            (notes.add_text if kind == "zTXt" else notes.add_itxt)("comment", "x" * size, zip=True)
+        for number in range(size // 30_000 if kind == "many" else 0):
+            notes.add_text(f"note {number}", "x" * 1_000_000, zip=True)
+        return saved(picture(), "PNG", pnginfo=notes, icc_profile=b"x" * size if kind == "iCCP" else None)
+
+    assert check_media(SOURCE, "a.png", png(1 << 20)).content == png(1 << 20)
+    with pytest.raises(ValueError, match="MAX_TEXT"):
+        Image.open(io.BytesIO(png(2_100_000)))
+    kept = Image.open(io.BytesIO(check_media(SOURCE, "a.png", png(2_100_000)).content))
+    assert kept.info["title"] == "kept" and distance(kept, picture()) == 0
 
 
 def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):

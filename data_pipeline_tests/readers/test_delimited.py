@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from data_pipeline.errors import UserError
+from data_pipeline.readers import records
 from data_pipeline_tests.readers.reading import batches, rows, texts, write
 
 HEADER = ["id", "text", "note"]
@@ -45,8 +46,8 @@ SAVED = {
     "clean": CLEAN,
     "mark": "\ufeff" + CLEAN,
     "rows end in CRLF": saved([HEADER, *ROWS], lineterminator="\r\n"),
-    "converted to CRLF": CLEAN.replace("\n", "\r\n"),
-    "converted to CR": CLEAN.replace("\n", "\r"),
+    "rows end in CR": saved([HEADER, *ROWS], lineterminator="\r", quoting=csv.QUOTE_ALL),
+    "joined and quoted": "\ufeff".join(saved([HEADER, row], quoting=csv.QUOTE_ALL) for row in ROWS),
     "no last newline": CLEAN.rstrip(),
     "semicolons": saved([HEADER, *ROWS], delimiter=";"),
     "tabs": saved([HEADER, *ROWS], delimiter="\t"),
@@ -70,10 +71,33 @@ def test_lines_count_the_title(tmp_path):
     assert [row["line"] for row in rows(write(tmp_path / "a.csv", SAVED["title"]))] == [5, 6, 7]
 
 
-def test_line_ends_inside_cells_are_kept_where_the_file_has_both_kinds(tmp_path):
-    documents = ["a\nb", "c\r\nd", "e\rf"]
-    path = write(tmp_path / "a.csv", saved([["text"], *zip(documents)], lineterminator="\r\n"))
-    assert texts(path) == documents
+@pytest.mark.parametrize("documents", [["a\nb", "c\r\nd", "e\rf"], ["a\r\nb"], ["a\rb"]])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_line_ends_inside_cells_are_kept(tmp_path, documents, end):
+    content = saved([["text"], *zip(documents)], lineterminator=end, quoting=csv.QUOTE_ALL)
+    assert texts(write(tmp_path / "a.csv", content)) == documents
+
+
+def test_line_ends_move_no_batch(tmp_path, small_limits):
+    table = [["id", "text"], *([number, "x" * 60] for number in range(100, 200))]
+    one, other = (batches(write(tmp_path / "a.csv", saved(table, lineterminator=end))) for end in ("\n", "\r\n"))
+    assert len(one) > 20 and one == other
+
+
+@pytest.mark.parametrize("delimiter", ",\t;")
+@pytest.mark.parametrize("title", ["", "Survey\n", '"Survey\nof May"\n', '"Survey\n'])
+@pytest.mark.parametrize("names", [["spam?\n0/1", "text", "b"], ["text", "a\r\n\r\nb", "c\nd"], ["\na", "b", "text"]])
+def test_line_breaks_in_the_header(tmp_path, delimiter, title, names):
+    content = saved([names, ["1", "2", "3"], ["4", "5", "6"]], delimiter=delimiter)
+    expected = list(csv.DictReader(io.StringIO(content, newline=""), delimiter=delimiter))
+    if title == '"Survey\n':  # Python would take the header into the title's open quote.
+        found = rows(write(tmp_path / "a.csv", title + content), header_line=2)
+    else:
+        found = rows(write(tmp_path / "a.csv", title + content))
+    assert [{"text": row["text"]} | row["meta"] for row in found] == [
+        {name.strip(): cell for name, cell in row.items()} for row in expected
+    ]
+    assert found[-1]["line"] == (title + content).count("\n")
 
 
 @pytest.mark.parametrize(
@@ -82,8 +106,7 @@ def test_line_ends_inside_cells_are_kept_where_the_file_has_both_kinds(tmp_path)
         'id,text\n1,ok\n2,"never closed\n3,three\n4,four\n',
         'id,text\n1,ok\n2,"never closed\n3,three\n4,"four, quoted"\n5,five\n',
         'id,text\n1,ok\n2,"Stop," she said\n',
-        'id,text\n1,ok\n2,"opens\n3,three\n4,closes 5"\n',
-        'text,id\nok,doc1\n"opens,doc2\nthree,doc3\ncloses",doc4\n',
+        'id\ttext\n1\tok\n2\t"opens\n3\tthree\n4\tcloses 5"\n',
         'title\ttext\nx\tok\nalpha\t"opens\nbeta\tcloses"\n',
     ],
 )
@@ -98,7 +121,10 @@ def test_quoting_settles_the_doubt_either_way(tmp_path):
     assert texts(path, quoting=True) == ["opens\n2\tcloses"]
 
 
-@pytest.mark.parametrize(("delimiter", "text"), [(",", "Dear Sir\nWell, yes"), ("\t", "def f():\n\treturn 1")])
+@pytest.mark.parametrize(
+    ("delimiter", "text"),
+    [(",", "Dear Sir\nWell, yes"), (",", "Scores\n2,three\n3,four"), ("\t", "def f():\n\treturn 1")],
+)
 def test_ordinary_cells_with_line_breaks_raise_no_doubt(tmp_path, delimiter, text):
     assert texts(write(tmp_path / "a.csv", saved([["id", "text"], [1, text]], delimiter=delimiter))) == [text]
 
@@ -133,7 +159,26 @@ def test_a_cell_past_the_csv_modules_own_limit(tmp_path):
     assert texts(write(tmp_path / "a.csv", "text\n" + "x" * 200_000)) == ["x" * 200_000]
 
 
-@pytest.mark.parametrize("cell", ["x" * 5000, '"' + "x\n" * 5000], ids=["long", "unclosed"])
-def test_a_document_past_the_limit(tmp_path, small_limits, cell):
-    with pytest.raises(UserError, match="line 3 holds a document"):
-        texts(write(tmp_path / "a.csv", f"text\na\n{cell}\n"))
+long_cell = st.tuples(cell, st.sampled_from([1, 1, 900, 4099])).map(lambda pair: pair[0] * pair[1])
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(long_cell, long_cell), max_size=5), st.sampled_from([csv.QUOTE_ALL, csv.QUOTE_MINIMAL]))
+def test_an_oversized_row_ends_where_the_csv_module_ends_it(tmp_path, small_limits, table, quoting):
+    dialect = {"lineterminator": "\r\n", "quoting": quoting}
+    table = [[f"{number}", *row] for number, row in enumerate(table)]
+    path = write(tmp_path / "a.csv", saved([HEADER, *table, ["9", "last", ""]], **dialect))
+    fits = [len(saved([row], **dialect).encode()) <= records.MAX_DOCUMENT_BYTES + 2 for row in table]
+    assert texts(path) == [*(row[1] if fit else None for row, fit in zip(table, fits, strict=True)), "last"]
+
+
+def test_lines_are_counted_past_an_oversized_row(tmp_path, small_limits):
+    found = rows(write(tmp_path / "a.csv", saved([["text"], ["x\n" * 3000], ["y" * 9000], ["z"]])))
+    assert [(row["line"], row["text"]) for row in found] == [(2, None), (3003, None), (3004, "z")]
+    assert texts(write(tmp_path / "a.tsv", 'text\n"' + "y" * 9000 + "\nz"), quoting=False) == [None, "z"]
+
+
+@pytest.mark.parametrize("rest", ["x\n" * 5000, "x\n" * 5000 + '"Stop," she said\n', "1\tx\n" * 5000 + '2\tx"\n'])
+def test_a_stray_quote_is_not_taken_for_an_oversized_row(tmp_path, small_limits, rest):
+    with pytest.raises(UserError, match=r"line 3 .*`quoting: false`"):
+        texts(write(tmp_path / "a.tsv", f'id\ttext\n1\ta\n2\t"b\n{rest}'))

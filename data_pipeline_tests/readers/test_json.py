@@ -1,6 +1,5 @@
 import codecs
 import json
-import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -64,7 +63,7 @@ def test_arrays_match_the_standard_library(tmp_path, small_limits, items, indent
         (b"[" * 100_000, "nested too deeply"),
         (b'["text"]', "an array instead of an object"),
         (b'{"text": 7}', "a number, not a string"),
-        (b'{"text": ["a"]}', "an array, not a string"),
+        (b'{"text": ["a", {}]}', "holds an object, not a string"),
     ],
     ids=range(12),
 )
@@ -141,24 +140,24 @@ def test_offsets_past_4_gb(tmp_path):
     assert last.start == offset and [b.table["text"].to_pylist() for b in read(source, last)] == [["far"]]
 
 
-def test_a_document_past_the_limit_is_refused_in_bounded_memory(tmp_path):
-    path = write(tmp_path / "huge.jsonl", json_lines(["a", "b"]) + b'{"text": "')
-    with path.open("ab") as file:
-        file.truncate(8 << 30)
-    tracemalloc.start()
-    try:
-        with pytest.raises(UserError, match=r"huge\.jsonl: line 3 .* 32 MiB"):
-            batches(path)
-        assert tracemalloc.get_traced_memory()[1] < 5 * records.MAX_DOCUMENT_BYTES
-    finally:
-        tracemalloc.stop()
-
-
-def test_the_limit_is_exact_and_names_the_line_in_a_later_part(tmp_path, small_limits):
+def test_the_limit_is_exact_and_lines_are_counted_past_it(tmp_path, small_limits):
     fits = "x" * (records.MAX_DOCUMENT_BYTES - len('{"text": ""}'))
     assert texts(write(tmp_path / "a.jsonl", CLEAN + json_lines([fits, "z"])))[-2:] == [fits, "z"]
-    with pytest.raises(UserError, match="line 1001 holds"):
-        texts(write(tmp_path / "a.jsonl", CLEAN + json_lines([fits + "x", "z"])))
+    for more in 1, 2, 3, 200, 20_000:
+        found = rows(write(tmp_path / "a.jsonl", CLEAN + json_lines([fits + "x" * more, "z"])))
+        assert [(row["line"], row["text"]) for row in found[1000:]] == [(1001, None), (1002, "z")]
+
+
+@quick
+@given(st.lists(st.tuples(values, st.sampled_from([1, 3000])), max_size=4), st.text('a"\\]}[{\n', max_size=4))
+def test_an_oversized_element_ends_where_the_standard_library_ends_it(tmp_path, small_limits, extras, text):
+    items = [{"extra": [extra] * count, "text": text * count} for extra, count in extras] + [{"text": "last"}]
+    expected = [item["text"] if len(json.dumps(item)) <= records.MAX_DOCUMENT_BYTES else None for item in items]
+    assert texts(write(tmp_path / "a.json", json.dumps(items))) == expected
+
+
+def test_a_list_of_strings_is_one_text(tmp_path):
+    assert texts(write(tmp_path / "a.jsonl", json_lines([["a", "é"], [], ["b", None, "c"]]))) == ["a\né", "", "b\n\nc"]
 
 
 def test_appending_leaves_earlier_batches_alone(tmp_path, small_limits):
@@ -196,7 +195,7 @@ def test_an_array_cut_anywhere_fails(tmp_path, small_limits):
 
 @pytest.mark.parametrize(
     ("element", "message"),
-    [('{"text" "b"}', "broken JSON in line 52"), (f'{{"text": "{"x" * 5000}"}}', "line 52 holds")],
+    [('{"text" "b"}', "broken JSON in line 52"), (f'{{"text": ["{"x" * 5000}"', "never closed")],
 )
 def test_a_fault_in_an_array_names_its_line(tmp_path, small_limits, element, message):
     others = '{"text": "a"},\n' * 50

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import fsspec
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -49,7 +50,6 @@ def test_hidden_files_and_markers_go_unmentioned(tmp_path):
         ("b.tar.gz", "unpack"),
         ("notes.docx", "`format`"),
         ("cache-0123456789abcdef.arrow", "cache"),
-        ("_delta_log/0001.json", "Delta"),
     ],
 )
 def test_any_other_unread_file_is_named(tmp_path, name, why):
@@ -113,6 +113,40 @@ def test_the_output_is_never_listed_even_through_links(tmp_path):
     assert listed(tmp_path, tmp_path / "out") == (["a.jsonl", "outer/b.jsonl"], {})
     with pytest.raises(UserError, match="inside the output"):
         listed(tmp_path / "out/web", tmp_path / "out")
+
+
+@pytest.fixture(params=["disk", "store"])
+def place(request, tmp_path):
+    """A folder's path or URL, and a function that puts files into it."""
+    root = str(tmp_path / "raw [1]") if request.param == "disk" else f"memory://{tmp_path}/raw [1]"
+
+    def put(*names):
+        store, path = fsspec.url_to_fs(root)
+        for name in names:
+            store.makedirs(f"{path}/{name}".rpartition("/")[0], exist_ok=True)
+            store.pipe_file(f"{path}/{name}", LINE)
+
+    return root, put
+
+
+@pytest.mark.parametrize("sign", ["_output.json", "_models/pin-0a.json", ".staging/web.lock", "report.html"])
+def test_any_output_is_passed_over_unless_the_path_leads_into_it(place, sign):
+    root, put = place
+    put("a.jsonl", f"x/old/{sign}", "x/old/web/current.json", "x/old/web/exports/b.jsonl", "x/older/c.jsonl")
+    for path in root, f"{root}/**/*.json*":
+        files, skipped = listed(path, f"{root}/new")
+        assert files == ["a.jsonl", "x/older/c.jsonl"] and list(skipped) == ["x/old/"]
+    for path in "x/old/web/exports", "x/old/*/exports/*.jsonl", "*/old/web/exports":
+        assert texts(f"{root}/{path}") == ["a"]
+    for path in "x/old", "x/old/**/*.json":
+        with pytest.raises(UserError, match="old is the output folder of a pipeline"):
+            listed(f"{root}/{path}")
+
+
+def test_a_folder_that_only_resembles_an_output_is_read(place):
+    root, put = place
+    put("x/report.html", "x/current.json", "x/_models/list.json", "x/.staging/notes")
+    assert listed(root)[0] == ["x/_models/list.json", "x/current.json"]
 
 
 def test_links_are_followed_once(tmp_path):

@@ -3,6 +3,7 @@
 import gzip
 import json
 import threading
+import tracemalloc
 
 import msgspec
 import pyarrow as pa
@@ -10,9 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from data_pipeline.errors import UserError
+from data_pipeline.readers import records
 from data_pipeline.readers.listing import list_source
 from data_pipeline.readers.reader import Part, read, split
-from data_pipeline_tests.readers.reading import json_lines, source_of, texts, write
+from data_pipeline_tests.readers.reading import json_lines, rows, source_of, texts, write
 from data_pipeline_tests.readers.test_text import warc
 
 DOCUMENTS = [f"document {number}" for number in range(100)]
@@ -49,15 +51,50 @@ def test_skipping_resumes_at_the_same_batch(mixed, small_limits, unit):
 
 
 def test_reading_ahead_shows_no_fault_early_and_leaves_no_thread(tmp_path, small_limits):
-    source = source_of(write(tmp_path / "a.jsonl.gz", gzip.compress(json_lines(DOCUMENTS) + b"x" * 5000, 0)))
+    many = [f"{number:100}" for number in range(3000)]
+    source = source_of(write(tmp_path / "a.jsonl.gz", gzip.compress(json_lines(many), 0) + b"?" * 9))
     part, threads, found = Part(list_source(source).files[0]), threading.active_count(), []
-    with pytest.raises(UserError, match=r"a\.jsonl\.gz: line 101"):
+    with pytest.raises(UserError, match=r"a\.jsonl\.gz: cut short"):
         for batch in read(source, part):
             assert threading.active_count() == threads + 1
             found += batch.table["text"].to_pylist()
-    assert len(found) > 80 and found == DOCUMENTS[: len(found)]
+    assert len(found) > 80 and found == many[: len(found)]
     next(read(source, part))
     assert threading.active_count() == threads
+
+
+def with_a_large_record(kind, size):
+    """A file's name, its bytes and its settings. It has the records `a`, one of `size` bytes, and `b`."""
+    large = b"x" * size
+    return {
+        "jsonl": lambda: ("a.jsonl", b'{"text": "a"}\n{"text": "%s"}\n{"text": "b"}' % large, {}),
+        "json": lambda: ("a.json", b'[{"text": "a"}, {"text": "%s"}, {"text": "b"}]' % large, {}),
+        "csv": lambda: ("a.csv", b'text\na\n"%s"\nb' % large, {}),
+        "line": lambda: ("a.txt", b"a\n%s\nb" % large, {"document_per": "line"}),
+        "paragraph": lambda: ("a.txt", b"a\n\nfirst\n%s\nlast\n\nb" % large, {"document_per": "paragraph"}),
+        "lines": lambda: (
+            "a.txt",
+            b"a\n\n%s\nb" % ((b"x" * 999 + b"\n") * (size // 1000)),
+            {"document_per": "paragraph"},
+        ),
+        "wet": lambda: ("a.wet", warc(b"a") + warc(large) + warc(b"b"), {}),
+    }[kind]()
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "json", "csv", "line", "paragraph", "lines", "wet"])
+def test_an_oversized_record_is_set_aside_in_bounded_memory(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(records, "MAX_DOCUMENT_BYTES", 1 << 20)
+    monkeypatch.setattr(records, "BATCH_BYTES", 1 << 19)
+    name, content, settings = with_a_large_record(kind, 30 << 20)
+    path = write(tmp_path / name, content)
+    tracemalloc.start()
+    try:
+        found = rows(path, **settings)
+        assert tracemalloc.get_traced_memory()[1] < 10 << 20
+    finally:
+        tracemalloc.stop()
+    assert [row["text"] for row in found] == ["a", None, "b"]
+    assert found[1]["problem"].startswith("more than 1 MiB") and "xxx" in found[1]["problem"]
 
 
 def test_small_files_are_split_without_being_opened(mixed):

@@ -1,6 +1,7 @@
 import gzip
 import http.client
 import io
+import lzma
 import os
 import sys
 import zipfile
@@ -14,7 +15,7 @@ import s3fs
 
 from data_pipeline.errors import UserError
 from data_pipeline.readers.listing import is_unchanged, list_source
-from data_pipeline_tests.readers.reading import json_lines, source_of, texts
+from data_pipeline_tests.readers.reading import json_lines, source_of, tar_of, texts, write
 from data_pipeline_tests.readers.servers import Reply, serve
 
 DOCUMENTS = [f"document {number}" for number in range(200)]
@@ -148,6 +149,30 @@ def test_a_signed_redirect_stays_out_of_the_message():
     with serve(answer) as address, pytest.raises(UserError, match="403") as refusal:
         names(f"{address}/a.jsonl")
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "compress"),
+    [("a.tar", bytes), ("a.tar.gz", gzip.compress), ("a.tgz", gzip.compress), ("0.xz", lzma.compress)],
+)
+@pytest.mark.parametrize("prefix", ["", "./"])
+def test_the_files_in_a_tar(tmp_path, small_limits, name, compress, prefix):
+    def archive(last):
+        return compress(tar_of({f"{prefix}in/a.jsonl": LINES, f"{prefix}in/b.jsonl": json_lines(last)}))
+
+    source = source_of(f"tar://::{write(tmp_path / name, archive('b'))}")
+    files = list_source(source).files
+    assert [file.name for file in files] == ["in/a.jsonl", "in/b.jsonl"]
+    assert texts(source) == texts(f"tar://{prefix}in::{tmp_path / name}") == [*DOCUMENTS, "b"]
+    assert is_unchanged(source, files[1])
+    write(tmp_path / "new", archive("c")).replace(tmp_path / name)  # The member keeps its size and time.
+    assert not is_unchanged(source, files[1]) and list_source(source).files[1] != files[1]
+
+
+def test_a_tar_that_is_cut_between_two_members_fails(tmp_path):
+    path = write(tmp_path / "a.tar", tar_of({"a.jsonl": json_lines("a"), "b.jsonl": json_lines("b")})[:1024])
+    with pytest.raises(UserError, match="cut short"):
+        names(f"tar://::{path}")
 
 
 def test_other_file_systems(tmp_path):

@@ -1,18 +1,21 @@
 import bz2
 import gzip
+import io
 import json
 import lzma
 import os
 import random
+import zipfile
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from data_pipeline.errors import UserError
 from data_pipeline.readers import streams
 from data_pipeline.readers.listing import list_source
 from data_pipeline.readers.reader import Part, read
-from data_pipeline_tests.readers.reading import json_lines, rows, source_of, texts, write
+from data_pipeline_tests.readers.reading import json_lines, rows, source_of, tar_of, texts, write
 
 DOCUMENTS = [f"café {random.Random(number).random()}" for number in range(1000)]
 COMPRESSORS = {
@@ -51,9 +54,50 @@ def test_a_damaged_later_member_fails(tmp_path, ending):
 
 
 @each_compression
-def test_a_file_that_is_not_what_its_ending_says_fails(tmp_path, ending):
-    with pytest.raises(UserError, match="corrupt or not"):
-        texts(write(tmp_path / f"a.jsonl.{ending}", json_lines(DOCUMENTS)))
+def test_the_content_says_how_a_file_is_compressed(tmp_path, small_limits, ending):
+    lines, table, compress = json_lines(DOCUMENTS), io.BytesIO(), COMPRESSORS[ending]
+    pq.write_table(pa.table({"text": DOCUMENTS}), table, row_group_size=500)
+    files = {
+        f"plain.jsonl.{ending}": lines,
+        f"pandas.parquet.{ending}": table.getvalue(),
+        "unmarked.jsonl": compress(lines),
+        "unmarked.parquet": compress(table.getvalue()),
+        "unmarked.txt": compress("\n".join(DOCUMENTS).encode()),
+        "other.jsonl.gzip": compress(lines),
+        f"twice.jsonl.{ending}": gzip.compress(compress(lines)),
+    }
+    for name, content in files.items():
+        assert texts(write(tmp_path / name, content), document_per="line") == DOCUMENTS, name
+
+
+@each_compression
+def test_a_file_without_its_first_byte_is_not_taken_for_plain(tmp_path, ending):
+    with pytest.raises(UserError, match="corrupt"):
+        texts(write(tmp_path / f"a.txt.{ending}", b"?" + members(ending)[0][1:]))
+
+
+def zipped():
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+        archive.writestr("a.jsonl", json_lines("a"))
+    return out.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt.gz", b"<html>Too many requests</html>", "not compressed, but text that starts with '<html>Too"),
+        ("a.csv.zst", b"id,text\n1,one\n", "take the last ending off"),
+        ("a.jsonl", zipped(), "a zip archive"),
+        ("a.jsonl", tar_of({"a.jsonl": json_lines("a")}), "a tar archive"),
+        ("a.jsonl.xz", lzma.compress(tar_of({"a.jsonl": json_lines("a")})), "a tar archive"),
+        ("a.txt", b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"),
+        ("a.json", b"PAR1\x15\x04", "holds parquet, not json"),
+    ],
+    ids=range(7),
+)
+def test_any_other_misnamed_file_is_told_what_it_is(tmp_path, name, content, message):
+    with pytest.raises(UserError, match=f"{name}: .*{message}"):
+        texts(write(tmp_path / name, content))
 
 
 def test_padding_between_xz_members(tmp_path):

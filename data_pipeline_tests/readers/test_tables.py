@@ -107,7 +107,11 @@ def test_nested_fields(save):
     [
         ({"body": ["a"], "doc": [{"n": 1}]}, "no column 'text'; its columns are 'body', 'doc.n'"),
         ({"body": pa.array([], pa.string())}, "no column 'text'"),
-        ({"text": [1]}, "holds int64, not text; set `text_field`"),
+        (
+            {"text": [1], "n": [2], "doc": [{"body": "a"}]},
+            "holds int64, not text; set `text_field` to one of: doc.body$",
+        ),
+        ({"text": [[1]]}, "not text; .* must first be given"),
     ],
 )
 def test_a_table_without_text_is_an_error(save, columns, message):
@@ -115,9 +119,19 @@ def test_a_table_without_text_is_an_error(save, columns, message):
         texts(save(columns))
 
 
-def test_a_document_past_the_limit_names_its_row(save, small_limits):
-    with pytest.raises(UserError, match=r"row 100 \(from 0\) holds"):
-        texts(save({"text": [*(f"{n:90}" for n in range(100)), "x" * 5000]}))
+@pytest.mark.parametrize("large", ["x" * 4097, "x" * 900_000, ["x" * 3000] * 2], ids=["just", "far", "list"])
+def test_an_oversized_text_costs_only_its_row(save, small_limits, large):
+    small = [[text] if isinstance(large, list) else text for text in ("a", "", "x" * 4096)]
+    found = rows(save({"text": [*small[:2], large, small[2]], "id": list("1234")}))
+    assert [row["text"] for row in found] == ["a", "", None, "x" * 4096]
+    assert found[2]["id"] == "3" and "the limit for one record" in found[2]["problem"]
+
+
+@pytest.mark.parametrize("kind", [pa.list_(pa.string()), pa.large_list(pa.large_string())], ids=str)
+def test_a_list_of_strings_is_one_text(save, small_limits, kind):
+    lists = [["a", "é"], None, [], ["b", None, "c"]] * 30
+    assert texts(save({"text": pa.array(lists, kind)})) == ["a\né", "", "", "b\n\nc"] * 30
+    assert texts(save({"text": pa.array([["a", "b"], ["c", "d"]], pa.list_(pa.string(), 2))})) == ["a\nb", "c\nd"]
 
 
 def test_a_file_cut_short_fails(save):
@@ -139,12 +153,6 @@ def test_a_flipped_byte_fails_where_parquet_has_checksums(tmp_path):
 def test_a_table_compressed_once_more(save):
     path = save({"text": ["a"]})
     assert texts(write(path.with_name(f"{path.name}.gz"), gzip.compress(path.read_bytes()))) == ["a"]
-
-
-def test_a_huge_parquet_text_is_refused_from_the_footer(tmp_path, small_limits):
-    pq.write_table(pa.table({"text": ["a", "x" * 100_000]}), tmp_path / "a.parquet")
-    with pytest.raises(UserError, match="row group 0 holds"):
-        texts(tmp_path)
 
 
 def test_a_flipped_bit_anywhere_gives_valid_records_or_a_message(save):

@@ -53,8 +53,8 @@ def test_a_bad_line_costs_only_itself(tmp_path):
 
 @pytest.mark.parametrize("unit", ["file", "paragraph"])
 def test_a_document_past_the_limit_names_the_setting(tmp_path, small_limits, unit):
-    with pytest.raises(UserError, match=r"a\.txt: line 1 holds .*`document_per`"):
-        texts(write(tmp_path / "a.txt", "line\n" * 1000), document_per=unit)
+    (row,) = rows(write(tmp_path / "a.txt", "line\n" * 1000), document_per=unit)
+    assert row["text"] is None and "`document_per`" in row["problem"]
 
 
 def warc(body, kind="conversion", number=0):
@@ -84,7 +84,7 @@ def test_a_wet_record_cut_anywhere_fails(tmp_path):
     [
         (warc(b"<html>", "response"), "it is a WARC file"),
         (warc(b"text").replace(b"Length: 4", b"Length: 2"), "stated length"),
-        (warc(b"text").replace(b"Length: 4", b"Length: 99999999999"), "WARC record 1 holds"),
+        (warc(b"text").replace(b"Length: 4", b"Length: 99999999999"), "stated length"),
     ],
 )
 def test_wet_faults(tmp_path, content, message):

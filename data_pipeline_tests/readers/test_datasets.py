@@ -197,6 +197,19 @@ except UserError as error:
 """
 
 
+def test_the_search_for_a_table_above_a_file_stays_within_its_repository(tmp_path):
+    pq.write_table(pa.table({"text": ["a"]}), parquet := io.BytesIO())
+    hub = Hub({"a" * 40: {"train.parquet": parquet.getvalue()}})
+    script = "from data_pipeline_tests.readers.reading import *; print(texts('hf://datasets/us/corpus/train.parquet'))"
+    with serve(hub) as endpoint:
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        environment |= {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
+        environment |= {"HF_HUB_DISABLE_TELEMETRY": "1"}
+        run = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert run.stdout == "['a']\n", run.stderr
+    assert all("/datasets/us/corpus" in path for path in hub.requests)
+
+
 def test_a_hub_dataset_is_pinned_to_its_commit(tmp_path):
     zipped = io.BytesIO()
     with zipfile.ZipFile(zipped, "w") as archive:

@@ -92,17 +92,30 @@ def test_missing_forbidden_and_unreachable(s3_bucket, monkeypatch):
         names(f"{s3_bucket}/raw")
 
 
+def relayed(request, upstream):
+    connection = http.client.HTTPConnection(upstream.removeprefix("http://"))
+    connection.request(request.command, request.path, headers=dict(request.headers))
+    answer = connection.getresponse()
+    reply = Reply(answer.read(), answer.status, dict(answer.getheaders()))
+    connection.close()
+    return reply
+
+
+def test_a_key_that_is_valid_for_the_sources_folder_alone(s3_bucket, monkeypatch):
+    put(s3_bucket, {"teams/ours/a.parquet": parquet()})
+    upstream = os.environ["AWS_ENDPOINT_URL"]
+    with serve(lambda request: relayed(request, upstream) if "ours" in request.path else Reply(status=403)) as endpoint:
+        point_at(endpoint, monkeypatch)
+        assert texts(f"{s3_bucket}/teams/ours") == DOCUMENTS
+
+
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
 def test_an_interrupted_transfer_is_repeated_or_fails(s3_bucket, monkeypatch, name):
     put(s3_bucket, {name: LINES if name == "a.jsonl" else parquet()})
-    upstream, cuts = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://"), [1]
+    upstream, cuts = os.environ["AWS_ENDPOINT_URL"], [1]
 
     def relay(request):
-        connection = http.client.HTTPConnection(upstream)
-        connection.request(request.command, request.path, headers=dict(request.headers))
-        answer = connection.getresponse()
-        reply = Reply(answer.read(), answer.status, dict(answer.getheaders()))
-        connection.close()
+        reply = relayed(request, upstream)
         if request.command == "GET" and "?" not in request.path and cuts[0]:
             cuts[0] -= 1
             reply.cut_after = len(reply.body) // 2

@@ -37,15 +37,15 @@ class TokenizerSpec(msgspec.Struct, frozen=True):
         return "uint16" if self.vocab_size < UINT16_VOCABULARY else "int32"
 
 
-def load_transformers_tokenizer(location: Path, name: str | None = None) -> Any:
-    """`location` is a folder or a `tokenizer.json`; messages call it `name`."""
+def load_transformers_tokenizer(location: Path, name: str | None = None, **options: Any) -> Any:
+    """`location` is a folder or a `tokenizer.json`; messages call it `name`. `options` go to `AutoTokenizer`."""
     import transformers
 
     transformers.logging.set_verbosity_error()
     try:
         if location.is_file():
             return transformers.PreTrainedTokenizerFast(tokenizer_file=str(location))
-        return transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+        return transformers.AutoTokenizer.from_pretrained(location, trust_remote_code=False, **options)
     except Exception as error:  # `tokenizers` raises plain Exception.
         raise cannot_load(name or location, error) from error
 
@@ -59,14 +59,13 @@ def describe_tokenizer(
 ) -> TokenizerSpec:
     """A Hugging Face tokenizer, from a folder or a `tokenizer.json`. If that file exists, the ids are its own."""
     name = name or str(location)
-    tokenizer = load_transformers_tokenizer(location, name)
-    if (location / "tokenizer.json").is_file():
-        tokenizer = _following_file(tokenizer, location / "tokenizer.json", name)
+    has_file = (location / "tokenizer.json").is_file()
+    tokenizer = _following_file(location, name) if has_file else load_transformers_tokenizer(location, name)
     return describe_loaded(tokenizer, location, name, eod, parse_special_tokens)
 
 
-def _following_file(rebuilt: Any, file: Path, name: str) -> Any:
-    """The tokenizer that `file` defines, completed by what only `rebuilt`, from `AutoTokenizer`, knows.
+def _following_file(folder: Path, name: str) -> Any:
+    """The tokenizer that the folder's `tokenizer.json` defines, completed by what only `AutoTokenizer` knows.
 
     transformers takes the vocabulary from the file, but the rules that normalize and split text from the tokenizer's
     class, and these need not be the rules that the model was trained with. The class and the folder's other files are
@@ -74,7 +73,9 @@ def _following_file(rebuilt: Any, file: Path, name: str) -> Any:
     """
     from tokenizers.processors import TemplateProcessing
 
-    tokenizer = load_transformers_tokenizer(file, name)
+    # Where mistral-common is installed, transformers would turn to it, and it does not list its added tokens.
+    rebuilt = load_transformers_tokenizer(folder, name, mistral_format=False)
+    tokenizer = load_transformers_tokenizer(folder / "tokenizer.json", name)
     in_file = tokenizer.get_added_vocab()
     added = [token for _, token in sorted(rebuilt.added_tokens_decoder.items())]
     tokenizer.add_tokens([token for token in added if token.content not in in_file])

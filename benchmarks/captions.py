@@ -17,9 +17,8 @@ from transformers import AutoModelForImageTextToText
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.multimodal.batches import model_inputs
 from data_pipeline.multimodal.loader import media_loader
-from data_pipeline.stages.multimodal import chain
-from data_pipeline.stages.multimodal.source import MediaBuild
-from data_pipeline.store.output import claim
+from data_pipeline.stages.build import open_build
+from data_pipeline.stages.chain import build_asset
 
 SHAPES = {
     "red circle": 99,
@@ -44,8 +43,8 @@ def losses(model, settings, records, folder, work):
     (work / "captions.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
     source = {"kind": "multimodal", "path": f"{work}/captions.jsonl", "media_path": str(folder), "model": settings}
     pipeline = Pipeline(output=f"{work}/out", tokenizer={"name": "unused"}, sources={"pictures": source})
-    with claim(pipeline.output, "pictures") as root:
-        dataset = chain.publish(MediaBuild(pipeline, "pictures", root))
+    with open_build(pipeline, "pictures") as source:
+        dataset = build_asset(source, "energon_dataset")
     found = {}
     for batch in media_loader(work / "out" / dataset.energon):
         with torch.no_grad():

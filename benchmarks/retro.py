@@ -125,10 +125,8 @@ def time_embedding(arguments: argparse.Namespace, scratch: Path) -> None:
 def measure_recall(arguments: argparse.Namespace, scratch: Path) -> None:
     from data_pipeline.config.load import load_settings
     from data_pipeline.stages import chain
-    from data_pipeline.stages.blend import publish_blend
     from data_pipeline.stages.build import open_build
-    from data_pipeline.stages.retro.chain import build_index
-    from data_pipeline.stages.retro.chunks import embed_chunks
+    from data_pipeline.stages.chain import publish_blend
 
     given = {
         "output": str(Path(arguments.output or scratch / "out").absolute()),
@@ -142,11 +140,11 @@ def measure_recall(arguments: argparse.Namespace, scratch: Path) -> None:
     for name in settings.sources:
         with open_build(settings, name) as build:
             chain.index(build)
-            embed_chunks(build)
+            chain.build_asset(build, "retro_chunks")
             if meter := build.meters.get("embedding"):
                 print(f"{name}: embedded {meter.done:,} chunks, {meter.rate:,.0f} a second", flush=True)
     publish_blend(settings)
-    index = build_index(settings)
+    index = chain.build_shared(settings, "_retro", "retro_index")
     print(f"{index.factory}: {index.chunks:,} chunks in {index.file.size / 1e6:.0f} MB")
     print(f"recall at 10: {index.recall:.3f}, with nprobe {index.nprobe}, on {index.queries:,} queries")
 

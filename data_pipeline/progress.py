@@ -11,6 +11,7 @@ from typing import Protocol
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 15
+NAMES_SHOWN = 3
 
 
 def compact(number: float) -> str:
@@ -37,6 +38,11 @@ def duration(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: list[str]) -> str:
+    """The first few."""
+    return ", ".join(names[:NAMES_SHOWN]) + (", ..." if len(names) > NAMES_SHOWN else "")
 
 
 @dataclass

@@ -12,6 +12,9 @@ import pandas as pd
 from data_pipeline.config.load import load_settings
 from data_pipeline.stages import chain
 from data_pipeline.stages.build import look_at, open_build
+from data_pipeline.stages.clean import old_versions, unused_work
+from data_pipeline.stages.steps import owners
+from data_pipeline.store.output import claim
 
 BIN = Path(sys.executable).parent
 REPOSITORY = Path(__file__).parent.parent
@@ -54,6 +57,22 @@ class Project:
             for stage in (chain.ingest, chain.tokenize, chain.score, chain.sample, chain.index):
                 stage(build)
             return {activity: meter.done for activity, meter in build.meters.items() if meter.done}
+
+    def clean(self, *overrides, scores=False):
+        """Does in this process what the command does for an output that is up to date. Returns what it removed."""
+        settings, removed = self.settings(*overrides), []
+
+        def remove(unused):
+            for place in (place for places in unused.values() for place in places):
+                place.remove()
+                removed.append(str(place))
+
+        for name in owners(settings):
+            with open_build(settings, name) as owner:
+                remove(old_versions(owner))
+        with claim(settings.output, "_clean", alone=True) as output:
+            remove(unused_work(output, scores=scores))
+        return removed
 
     def start(self, *arguments, program="data-pipeline", env=None, **options):
         command = [str(BIN / program), *map(str, arguments)]

@@ -27,7 +27,7 @@ def blocks(page, language):
 def settings_in(kind):
     if isinstance(kind, type) and issubclass(kind, Section):
         for name, field in kind.model_fields.items():
-            yield name, field
+            yield field.alias or name, field
             yield from settings_in(field.annotation)
     for inner in typing.get_args(kind):
         yield from settings_in(inner)
@@ -99,7 +99,8 @@ def test_the_settings_shown_are_valid(tmp_path, page):
 def test_the_sections_shown_are_valid(unscored, page):
     unscored.config.write_text(blocks(page, "yaml")[0])
     settings = unscored.settings("tokenizer.name=any", "sources.web.path=raw")
-    assert settings.sampling.bounded or settings.features
+    assert bool(settings.sampling.bounded) == (page == "docs/sampling.md")
+    assert bool(settings.exports.npy) == (page == "docs/outputs.md")
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -3,7 +3,7 @@ import re
 import nbformat
 from nbclient import NotebookClient
 
-from data_pipeline.stages.blend import publish_blend
+from data_pipeline.stages.chain import publish_blend
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import REPOSITORY
 

@@ -13,8 +13,8 @@ from data_pipeline.config.load import chosen_sources, load_settings
 from data_pipeline.errors import UserError, file_and_line
 from data_pipeline.formats.published import Dataset
 from data_pipeline.selection.reasons import MEANINGS
-from data_pipeline.stages.build import Build
-from data_pipeline.stages.sources import source_build
+from data_pipeline.stages.build import look_at
+from data_pipeline.stages.text.source import TextContext
 from data_pipeline.stages.trace import Trace, decode_tokens, trace_document, trace_record, trace_token
 
 CHARACTERS_SHOWN = 1_500
@@ -32,8 +32,8 @@ class Target:
 
 def show(config: Path, source: str | None, target: Target, *, as_json: bool) -> None:
     settings = load_settings(config)
-    builds = [source_build(settings, name) for name in chosen_sources(settings, [source] if source else None)]
-    datasets = [dataset for build in builds if (dataset := build.published())]
+    contexts = [look_at(settings, name) for name in chosen_sources(settings, [source] if source else None)]
+    datasets = [dataset for context in contexts if (dataset := context.published())]
     if not datasets:
         raise UserError(
             f"Nothing is published in {settings.output} for {source or 'any source'}. Run the pipeline first."
@@ -43,33 +43,33 @@ def show(config: Path, source: str | None, target: Target, *, as_json: bool) -> 
         return print(json.dumps(msgspec.to_builtins(datasets), indent=2)) if as_json else say_counts(datasets)
     if given not in ({"document"}, {"token"}, {"file", "line"}, {"file", "row"}):
         raise UserError("Give one of --document, --token, or --file with --line or --row.")
-    builds = [build for build in builds if source or isinstance(build, Build)] or builds
-    datasets = [dataset for dataset in datasets if dataset.source == builds[0].name]
-    if len(builds) > 1 or not datasets:
+    contexts = [context for context in contexts if source or context.name in settings.sources] or contexts
+    datasets = [dataset for dataset in datasets if dataset.source == contexts[0].name]
+    if len(contexts) > 1 or not datasets:
         raise UserError(f"Name the source first: one of {', '.join(settings.sources)}.")
-    (build,), (dataset,) = builds, datasets
-    if not (isinstance(build, Build) and isinstance(dataset, Dataset)):
-        raise UserError(f"Only text is traced. {build.root / dataset.documents} has the fate of each record.")
-    trace = _trace(build, dataset, target)
-    token = {} if target.token is None else _token(build, dataset, trace, target.token)
+    (context,), (dataset,) = contexts, datasets
+    if context.name not in settings.sources:
+        raise UserError(f"Only text is traced. {context.root / dataset.documents} has the fate of each record.")
+    trace = _trace(context, dataset, target)
+    token = {} if target.token is None else _token(context, dataset, trace, target.token)
     if as_json:
         return print(json.dumps(trace.record | {"text": trace.text, "meta": trace.meta} | token, indent=2))
     return _say_trace(trace, token)
 
 
-def _trace(build: Build, dataset: Dataset, target: Target) -> Trace:
+def _trace(context: TextContext, dataset: Dataset, target: Target) -> Trace:
     if target.document is not None:
-        return trace_document(build, dataset, target.document)
+        return trace_document(context, dataset, target.document)
     if target.token is not None:
-        return trace_token(build, dataset, target.token)
-    return trace_record(build, dataset, str(target.file), line=target.line, row=target.row)
+        return trace_token(context, dataset, target.token)
+    return trace_record(context, dataset, str(target.file), line=target.line, row=target.row)
 
 
-def _token(build: Build, dataset: Dataset, trace: Trace, token: int) -> dict[str, Any]:
+def _token(context: TextContext, dataset: Dataset, trace: Trace, token: int) -> dict[str, Any]:
     first = trace.first_token or 0
     start, stop = max(first, token - TOKENS_AROUND), min(first + trace.record["tokens"], token + 1 + TOKENS_AROUND)
     spans = [
-        decode_tokens(build.root, dataset, *span) for span in ((start, token), (token, token + 1), (token + 1, stop))
+        decode_tokens(context.root, dataset, *span) for span in ((start, token), (token, token + 1), (token + 1, stop))
     ]
     return {"token_id": spans[1][0][0], "token_offset": token - first, "token_context": [text for _, text in spans]}
 
@@ -80,7 +80,12 @@ def _say_trace(trace: Trace, token: dict[str, Any]) -> None:
     if record["id"] is not None:
         rows.append(("id", record["id"]))
     if reason:
-        rows.append(("dropped", f"{reason}: {record['problem'] or record.get('drop_detail') or MEANINGS[reason]}"))
+        rows.append(
+            (
+                "dropped",
+                f"{reason}: {record['problem'] or record.get('drop_detail') or MEANINGS.get(reason, 'by a step')}",
+            )
+        )
     else:
         rows.append(("kept", f"document {record['position']:,}, from token {trace.first_token:,}"))
     if first := trace.original:

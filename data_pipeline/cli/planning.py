@@ -1,66 +1,64 @@
 """`plan`."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from data_pipeline.cli.running import sources_to_build
 from data_pipeline.cli.terminal import complain, say, say_table
-from data_pipeline.config.load import chosen_sources, load_settings
+from data_pipeline.config.load import config_path, load_settings
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
-from data_pipeline.stages.blend import Waiting, is_published, wanted_blend
-from data_pipeline.stages.build import Build
-from data_pipeline.stages.plan import ToScore, plan
-from data_pipeline.stages.sources import source_build, why_shared_unfinished
-from data_pipeline.stages.status import notices
+from data_pipeline.stages.build import look_at
+from data_pipeline.stages.status import notices, plan, waiting_for, why_stale
+from data_pipeline.stages.steps import shared_owners
+from data_pipeline.stages.text.estimate import ToScore
+from data_pipeline.stages.upgrade import is_behind
+from data_pipeline.store.output import open_output
 
 
 def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -> bool:
     settings = load_settings(config, overrides)
-    names, failed, to_score = chosen_sources(settings, names), [], {}
+    names, failed, to_score = sources_to_build(settings, names), [], {}
+    if is_behind(open_output(settings.output)):
+        say(f"{settings.output} was written by an earlier release. The next run upgrades it, and keeps its scores.")
+        return True
     for name in names:
         try:
-            build = source_build(settings, name)
-            planned = plan(build)
+            source = look_at(settings, name)
+            reasons, steps = why_stale(source), plan(source)
         except UserError as error:
             complain(f"{name}: {error}")
             failed.append(name)
             continue
-        say(f"{name}: {'; '.join(planned.reasons) or 'up to date'}")
-        if planned.scoring:
-            to_score[name] = planned.scoring
-        if planned.steps:
-            say_table([("", asset, step) for asset, step in planned.steps.items()], "<<<")
-        for notice in notices(build) if isinstance(build, Build) else ():
+        say(f"{name}: {'; '.join(reasons) or 'up to date'}")
+        if steps:
+            say_table([("", asset, "; ".join(map(str, forecasts))) for asset, forecasts in steps.items()], "<<<")
+        if amounts := [each for forecasts in steps.values() for each in forecasts if isinstance(each, ToScore)]:
+            to_score[name] = sum(amounts, ToScore())
+        for notice in notices(source):
             say(f"  {notice}")
-    if settings.sources:
-        _plan_shared(settings, [name for name in names if name not in failed])
+    for name in shared_owners(settings):
+        say(f"{name.lstrip('_')}: {_plan_shared(settings, name, [name for name in names if name not in failed])}")
     if to_score:
-        _plan_scoring(to_score)
+        _plan_scoring(to_score, [*([] if config == config_path() else ["--config", str(config)]), *overrides])
     return not failed
 
 
-def _plan_scoring(to_score: dict[str, ToScore]) -> None:
+def _plan_scoring(to_score: dict[str, ToScore], arguments: list[str]) -> None:
     total, first = sum(to_score.values(), ToScore()), next(iter(to_score))
     if total.rate:
-        say(f"\nTo score in all: {total} at the {total.rate:,.0f} tokens/s measured earlier.")
+        say(f"\nTo score in all: {total.amount} at the {total.rate:,.0f} tokens/s measured earlier.")
     else:
-        say(f"\nTo score in all: {total}. A trial measures how long that takes:")
-        say(f"  data-pipeline run --source {first} sources.{first}.limit=50")
+        say(f"\nTo score in all: {total.amount}. A trial measures how long that takes, and replaces nothing:")
+        say(f"  data-pipeline run {shlex.join(['--source', first, *arguments, f'sources.{first}.limit=50'])}")
 
 
-def _plan_shared(settings: Pipeline, built: list[str]) -> None:
-    blend, retro = wanted_blend(settings), "index the chunks and find neighbours, once the blend is published"
-    if isinstance(blend, Waiting):
-        left = ", ".join(name for name in blend.sources if name not in built)
-        say(
-            f"blend: not published until these are up to date too: {left}"
-            if left
-            else "blend: publish once the sources are built"
-        )
-    elif is_published(settings, blend):
-        say("blend: up to date")
-        retro = "; ".join(why_shared_unfinished(settings, blend)) or "up to date"
-    else:
-        say("blend: publish; its weights, budget or paths changed")
-    if settings.retro:
-        say(f"retro: {retro}")
+def _plan_shared(settings: Pipeline, name: str, built: list[str]) -> str:
+    shared = look_at(settings, name)
+    waiting = waiting_for(shared)
+    if left := [source for source in waiting if source in settings.sources and source not in built]:
+        return f"not published until these are up to date too: {', '.join(left)}"
+    if waiting:
+        return "publish once the sources are built"
+    return f"publish; {'; '.join(reasons)}" if (reasons := why_stale(shared)) else "up to date"

@@ -6,15 +6,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from data_pipeline.config.reading import Reading
 from data_pipeline.config.sampling import Share
-from data_pipeline.config.section import Section, Steps
+from data_pipeline.config.section import Names, OneOrMore, Section, Steps
 
 Limit = NonNegativeFloat | None
-OneOrMore = BeforeValidator(lambda given: (given,) if isinstance(given, str | dict) else given)
-Names = Annotated[tuple[str, ...], OneOrMore]
 
 
 class Language(Section):
@@ -172,8 +170,8 @@ class Curation(Steps):
         return names[: names.index(source)] if source in names else names
 
 
-def priority_order(curations: Mapping[str, Curation]) -> list[str]:
-    """The sources, each after those that it yields to. Raises ValueError for an unknown name or a cycle."""
+def check_priorities(curations: Mapping[str, Curation]) -> None:
+    """Raises ValueError if a source yields to an unknown one, or through others to itself."""
     graph = {source: curation.priority_over(source) for source, curation in curations.items()}
     for source, names in graph.items():
         for name in names:
@@ -183,6 +181,6 @@ def priority_order(curations: Mapping[str, Curation]) -> list[str]:
                     f"there are: {', '.join(graph)}"
                 )
     try:
-        return list(graphlib.TopologicalSorter(graph).static_order())
+        graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:
         raise ValueError(f"near_duplicates.priority goes in a circle: {' before '.join(error.args[1])}") from None

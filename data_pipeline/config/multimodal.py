@@ -83,6 +83,8 @@ class MediaSource(Section):
     """Fail if more than this share of the records cannot be parsed."""
     max_dropped: Share = 1.0
     """Fail if more than this share of the records is dropped, for whatever reason."""
+    max_missing: Share = 0.25
+    """Fail if more than this share of the published records have gone with their files."""
     model: MediaModel = MediaModel()
 
     @field_validator("split", mode="before")
@@ -112,5 +114,5 @@ class MediaSource(Section):
 
     def options(self) -> dict[str, Any]:
         """The settings that decide what becomes of a record."""
-        ignored = {"kind", "path", "media_path", "exclude", "max_unreadable", "max_dropped", "model"}
+        ignored = {"kind", "path", "media_path", "exclude", "max_unreadable", "max_dropped", "max_missing", "model"}
         return self.model_dump(mode="json", exclude=ignored)

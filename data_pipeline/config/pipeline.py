@@ -1,28 +1,34 @@
 """The whole of `pipeline.yaml`.
 
 Every setting goes into the fingerprint of the results that depend on it. Only `output`, `execution`, `schedule` and a
-source's `max_unreadable` change no result.
+source's `max_unreadable` and `max_missing` change no result.
 """
 
 import re
-from collections.abc import Collection
-from typing import Any, Self
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationError, field_validator, model_validator
 
 from data_pipeline.config.blend import Blending
-from data_pipeline.config.curation import Curation, priority_order
+from data_pipeline.config.curation import Curation, check_priorities
 from data_pipeline.config.execution import Execution
 from data_pipeline.config.exports import Exports
 from data_pipeline.config.models import Scoring, Tokenizer
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.config.retro import Retro
 from data_pipeline.config.sampling import AFTER_SCORING, Sampling
-from data_pipeline.config.section import Location, Section
+from data_pipeline.config.section import Location, NullIsEmpty, Section
+from data_pipeline.config.signals import Signal, SignalName
 from data_pipeline.config.source import Source
 from data_pipeline.errors import cause_of
 
 RESERVED_NAMES = ("blend", "report.html")
+
+
+def _null_lifts_rules(given: Any) -> Any:
+    return Sampling().without_rules() if given is None else given
 
 
 class Pipeline(Section):
@@ -31,18 +37,21 @@ class Pipeline(Section):
     tokenizer: Tokenizer
     scoring: Scoring | None = Scoring()
     """`null` turns scoring off, and with it every rule on perplexity."""
-    sampling: Sampling = Sampling()
-    curation: Curation = Curation()
-    blend: Blending = Blending()
-    exports: Exports = Exports()
+    sampling: Annotated[Sampling, BeforeValidator(_null_lifts_rules)] = Sampling()
+    signals: Annotated[dict[SignalName, Signal | None], NullIsEmpty] = Field(default_factory=dict)
+    curation: Annotated[Curation, NullIsEmpty] = Curation()
+    blend: Annotated[Blending, NullIsEmpty] = Blending()
+    exports: Annotated[Exports, NullIsEmpty] = Exports()
     retro: Retro | None = None
-    execution: Execution = Execution()
+    execution: Annotated[Execution, NullIsEmpty] = Execution()
     schedule: str | None = None
     """A cron expression, in UTC: at these times, build the sources that are out of date."""
     sources: dict[str, Source]
     """Those of text."""
     multimodal_sources: dict[str, MediaSource] = Field(default_factory=dict)
     """Users write these under `sources` too, with `kind: multimodal`."""
+    _folder: Path = PrivateAttr(default_factory=Path.cwd)
+    _trials: frozenset[str] = PrivateAttr(default=frozenset())
 
     @model_validator(mode="before")
     @classmethod
@@ -52,9 +61,9 @@ class Pipeline(Section):
         media = {
             name: own for name, own in sources.items() if isinstance(own, dict) and own.get("kind") == "multimodal"
         }
-        text = {name: own for name, own in sources.items() if name not in media}
+        text = {name: own for name, own in sources.items() if name not in media and own is not None}
         if not media:
-            return given
+            return given | {"sources": text}
         return (
             ({} if text else {"tokenizer": {"name": "unused"}}) | given | {"sources": text, "multimodal_sources": media}
         )
@@ -99,7 +108,7 @@ class Pipeline(Section):
                 raise ValueError(f"with the overrides of '{name}', {where}: {why}") from None
             if AFTER_SCORING in rules.bounded and not (self.scoring and not self.scoring.adaptive):
                 raise ValueError(f"a rule on {AFTER_SCORING} needs scoring that is on, and not adaptive")
-        self.in_order(self.sources)
+        check_priorities({name: self.curation_for(name) for name in self.sources})
         return self
 
     @property
@@ -108,28 +117,42 @@ class Pipeline(Section):
         return [*self.sources, *self.multimodal_sources]
 
     @property
-    def features(self) -> set[str]:
-        """Those that are on, of the ones that have assets of their own."""
-        on = {
-            "curation": any(self.curation_for(name).is_on for name in self.sources),
-            "retro": self.retro and self.sources,
-            "multimodal": self.multimodal_sources,
-        }
-        exports = {kind for name in self.sources for kind, options in self.exports_for(name) if options}
-        return exports | {feature for feature, is_on in on.items() if is_on}
+    def folder(self) -> Path:
+        """Where the settings file is."""
+        return self._folder
 
-    def in_order(self, names: Collection[str]) -> list[str]:
-        """These sources, each after those that take priority over it."""
-        order = priority_order({name: self.curation_for(name) for name in self.sources})
-        return [name for name in (*order, *self.multimodal_sources) if name in names]
+    @property
+    def trials(self) -> frozenset[str]:
+        """The sources to which an override gives a `limit`."""
+        return self._trials
+
+    def loaded_from(self, folder: Path, trials: Iterable[str]) -> Self:
+        self._folder, self._trials = folder, frozenset(trials)
+        return self
+
+    @property
+    def held_out(self) -> list[str]:
+        """The sources that are for validation or testing."""
+        return [name for name, source in self.sources.items() if source.use_for != "train"]
 
     def exports_for(self, source: str) -> Exports:
         own = self.sources[source].exports
         return Exports() if own is None else self.exports.overridden(own)
 
     def curation_for(self, source: str) -> Curation:
-        own = self.sources[source].curation
-        return Curation() if own is None else self.curation.overridden(own)
+        """A held-out source inherits no step that drops documents, so that it is the same for every selection."""
+        own, personal = self.sources[source], Curation(personal_data=self.curation.personal_data)
+        if own.curation is None:
+            return personal
+        return (self.curation if own.use_for == "train" else personal).overridden(own.curation)
 
     def sampling_for(self, source: str) -> Sampling:
-        return self.sampling.overridden(self.sources[source].sampling)
+        """A held-out source inherits no rule, so that it is the same for every selection."""
+        own = self.sources[source]
+        if own.sampling is None:
+            return self.sampling.without_rules()
+        return (self.sampling if own.use_for == "train" else self.sampling.without_rules()).overridden(own.sampling)
+
+    def signals_for(self, source: str) -> dict[str, Signal]:
+        own = self.sources[source].signals
+        return {} if own is None else {name: signal for name, signal in sorted((self.signals | own).items()) if signal}

@@ -1,15 +1,16 @@
 """The rules that decide which documents are kept."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
 from data_pipeline.config.section import Count, CountOrZero, Section
 
 AFTER_SCORING = "bits_per_byte"
 """The one column of `columns` that comes from the model."""
 FIELD, SIGNAL = "field:", "signal:"
-"""Before a name in `columns`, they choose between the records' own field and curation's signal."""
+"""Before a name in `columns`, they choose between the records' own field and a stored signal."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -54,11 +55,36 @@ class PerplexityBounds(Section):
 Band = Annotated[tuple[Share, Share], AfterValidator(_is_a_band)]
 
 
+def _list_or_file(given: Any) -> tuple[str, ...] | str | None:
+    """Values are held as text, as the settings file gives them, until the column says what they are."""
+    if given is None or isinstance(given, str):
+        return given
+    if not isinstance(given, list | tuple) or not all(isinstance(value, str | int | float) for value in given):
+        raise ValueError("expected a list of words, numbers or booleans, such as [en, de], or the path of a file")
+    return tuple(map(str, given))
+
+
+Listed = Annotated[tuple[str, ...] | str | None, BeforeValidator(_list_or_file)]
+
+
 class ColumnBounds(Section):
     min: float | None = None
     """Inclusive."""
     max: float | None = None
     quantiles: Band = (0.0, 1.0)
+    in_: Listed = Field(default=None, alias="in")
+    """The values to keep: a list, or a file with one on each line."""
+    not_in: Listed = None
+    """The values to drop, likewise."""
+
+    @property
+    def lists(self) -> dict[str, tuple[str, ...] | str]:
+        """Those of `in` and `not_in` that are set, by attribute."""
+        return {side: given for side in ("in_", "not_in") if (given := getattr(self, side)) is not None}
+
+    @property
+    def needs_numbers(self) -> bool:
+        return not self.lists or (self.min, self.max, self.quantiles) != (None, None, (0, 1))
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
@@ -70,12 +96,16 @@ class Gaussian(Section):
     """The bell's standard deviation, in units of the source's own spread of log perplexity."""
 
 
+def _null_lifts_bounds(given: Any) -> Any:
+    return {"min": None, "max": None} if given is None else given
+
+
 class Sampling(Section):
     drop_duplicates: bool = True
     """Keep only the first of the documents with exactly the same text."""
-    length: LengthBounds = LengthBounds()
+    length: Annotated[LengthBounds, BeforeValidator(_null_lifts_bounds)] = LengthBounds()
     columns: dict[str, ColumnBounds | None] = Field(default_factory=dict)
-    """Bounds on stored signals and on numeric fields of the records, by name. `null` lifts one for a source."""
+    """Rules on stored signals and on fields of the records, by name. `null` lifts one for a source."""
     perplexity: PerplexityBounds = PerplexityBounds()
     quantiles: Band = (0.0, 0.8)
     """The band of the source's scored documents to keep, from lowest perplexity to highest."""
@@ -91,9 +121,24 @@ class Sampling(Section):
     def _leave_out_perplexity(cls, columns: dict[str, Any]) -> dict[str, Any]:
         if "perplexity" in columns:
             raise ValueError("the model's perplexity has `perplexity` and `quantiles`; a field is `field:perplexity`")
+        if columns.get(AFTER_SCORING) and columns[AFTER_SCORING].lists:
+            raise ValueError(f"{AFTER_SCORING} takes min, max and quantiles, but no list")
         return columns
 
     @property
     def bounded(self) -> dict[str, ColumnBounds]:
         """By name, so that the order in which they are written decides nothing."""
         return {name: bounds for name, bounds in sorted(self.columns.items()) if bounds}
+
+    def without_rules(self) -> "Sampling":
+        """Keeps every document, but for exact duplicates if these settings drop them."""
+        keep_all = {"perplexity": {"min": None}, "quantiles": (0, 1)}
+        return Sampling.model_validate(keep_all | self.model_dump(include={"drop_duplicates", "seed"}))
+
+    def with_list_files(self, change: Callable[[str], str]) -> Self:
+        """These settings, with `change(path)` in place of the path of each list of `in` and `not_in`."""
+        columns = dict(self.columns)
+        for name, rule in self.bounded.items():
+            files = {side: change(given) for side, given in rule.lists.items() if isinstance(given, str)}
+            columns[name] = rule.model_copy(update=files)
+        return self.model_copy(update={"columns": columns}) if columns else self

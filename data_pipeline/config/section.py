@@ -17,10 +17,6 @@ from pydantic import (
 )
 
 
-class Blank:
-    """The value of a key with nothing after it, which leaves the setting at its default."""
-
-
 class Section(BaseModel):
     """Frozen settings that refuse unknown keys and suggest the nearest known one."""
 
@@ -31,16 +27,18 @@ class Section(BaseModel):
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given:
-            if key not in cls.model_fields:
-                nearest = difflib.get_close_matches(str(key), cls.model_fields, n=1)
-                hint = f"did you mean '{nearest[0]}'?" if nearest else f"known here: {', '.join(cls.model_fields)}"
+            if key not in known:
+                nearest = difflib.get_close_matches(str(key), known, n=1)
+                hint = f"did you mean '{nearest[0]}'?" if nearest else f"known here: {', '.join(known)}"
                 raise ValueError(f"unknown setting '{key}'; {hint}")
-        return {key: value for key, value in given.items() if value is not Blank}
+        return given
 
     def overridden(self, by: Self) -> Self:
         """These settings, with the keys that `by` states in place of their own."""
-        return self.model_validate(_merged(self.model_dump(), by.model_dump(exclude_unset=True)))
+        stated = by.model_dump(by_alias=True, exclude_unset=True)
+        return self.model_validate(merged(self.model_dump(by_alias=True), stated))
 
 
 class Steps(Section):
@@ -49,19 +47,18 @@ class Steps(Section):
     @model_validator(mode="before")
     @classmethod
     def _read_switches(cls, given: Any) -> Any:
-        """Whoever writes a step's name and nothing after it means to have it."""
-
         def step(value: Any) -> Any:
             word = str(value).lower()
-            return {} if value is Blank or word in ("true", "on") else None if word in ("false", "off") else value
+            return {} if word in ("true", "on") else None if word in ("false", "off") else value
 
         return {key: step(value) for key, value in given.items()} if isinstance(given, dict) else given
 
 
-def _merged(base: Any, stated: Any) -> Any:
+def merged(base: Any, stated: Any) -> Any:
+    """`base` with what is `stated` in its place, key by key at every depth."""
     if not (isinstance(base, dict) and isinstance(stated, dict)):
         return stated
-    return base | {key: _merged(base.get(key), value) for key, value in stated.items()}
+    return base | {key: merged(base.get(key), value) for key, value in stated.items()}
 
 
 def refuse_credentials(location: str) -> str:
@@ -76,6 +73,10 @@ def refuse_credentials(location: str) -> str:
     return location
 
 
+OneOrMore = BeforeValidator(lambda given: (given,) if isinstance(given, str | dict) else given)
+Names = Annotated[tuple[str, ...], OneOrMore]
+NullIsEmpty = BeforeValidator(lambda given: {} if given is None else given)
+"""For a section in which nothing is on until it is named."""
 Location = Annotated[str, Field(min_length=1), AfterValidator(refuse_credentials)]
 
 

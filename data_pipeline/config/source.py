@@ -3,13 +3,14 @@
 import os
 from typing import Any, Literal
 
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from data_pipeline.config.blend import Split
 from data_pipeline.config.curation import Curation
 from data_pipeline.config.exports import Exports
 from data_pipeline.config.reading import Reading
 from data_pipeline.config.sampling import Sampling, Share
+from data_pipeline.config.signals import Signal, SignalName
 
 
 class Source(Reading):
@@ -22,12 +23,16 @@ class Source(Reading):
     """`valid` or `test` holds the whole source out of training."""
     max_unreadable: Share = 0.001
     """Fail if more than this share of the records cannot be read."""
-    sampling: Sampling = Sampling()
-    """Overrides of the top-level `sampling`, key by key."""
+    max_missing: Share = 0.25
+    """Fail if more than this share of the published records have gone with their files."""
+    sampling: Sampling | None = Sampling()
+    """Overrides of the top-level `sampling`, key by key. `null` lifts its rules."""
+    signals: dict[SignalName, Signal | None] | None = Field(default_factory=dict)
+    """Further signals, or others in place of the top level's. `null` turns off one, or all."""
     curation: Curation | None = Curation()
-    """Overrides of the top-level `curation`, likewise. `null` turns it off for this source."""
+    """Overrides of the top-level `curation`, key by key. `null` turns off all but `personal_data`."""
     exports: Exports | None = Exports()
-    """Likewise."""
+    """Overrides of the top-level `exports`, key by key. `null` turns them off."""
 
     def stated(self) -> dict[str, Any]:
         """The settings for reading that differ from their defaults, without any local path."""

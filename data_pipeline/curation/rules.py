@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from data_pipeline.config.curation import C4, Curation, Preset
-from data_pipeline.selection.reasons import Reason
 
-PRESETS = {"gopher_quality": Reason.GOPHER_QUALITY, "gopher_repetition": Reason.GOPHER_REPETITION, "c4": Reason.C4}
+PRESETS = ("gopher_quality", "gopher_repetition", "c4")
 MADE_FOR_ENGLISH = ("mean_word_length", "alphabetic_words", "stop_words", "sentences", "prose_chars")
 """Limits on these would drop nearly all the documents of some languages."""
 CERTAIN = 0.5
@@ -20,7 +19,7 @@ LIKELY = 0.3
 
 
 class Rule(NamedTuple):
-    reason: Reason
+    reason: str
     name: str
     broken: np.ndarray
     """For each document."""
@@ -31,17 +30,17 @@ def rules(signals: pa.Table, curation: Curation) -> Iterator[Rule]:
     if curation.language:
         codes, keep, least = signals["language"], curation.language.keep, curation.language.min_score
         for code in sorted(set(codes.unique().to_pylist()) - set(keep)) if keep else ():
-            yield Rule(Reason.LANGUAGE, code, pc.equal(codes, code).to_numpy())
+            yield Rule("language", code, pc.equal(codes, code).to_numpy())
         if least is None:
             least = CERTAIN if keep else 0
-        yield Rule(Reason.LANGUAGE, f"language_score below {least:g}", signals["language_score"].to_numpy() < least)
+        yield Rule("language", f"language_score below {least:g}", signals["language_score"].to_numpy() < least)
     for name, preset in presets_of(curation).items():
         judged = ~spared(signals, preset)
         for side, signal, limit in preset.limits():
             values = signals[signal].to_numpy()
             broken = values < limit if side == "min" else values > limit
             rule = f"{signal} {'below' if side == 'min' else 'above'} {limit:g}"
-            yield Rule(PRESETS[name], rule, broken & judged if signal in MADE_FOR_ENGLISH else broken)
+            yield Rule(name, rule, broken & judged if signal in MADE_FOR_ENGLISH else broken)
 
 
 def presets_of(curation: Curation) -> dict[str, Preset]:

@@ -32,6 +32,10 @@ gpu_assigned: ContextVar[bool] = ContextVar("gpu_assigned", default=False)
 """True while an actor that Ray gave a GPU loads its model, which must then not settle for the CPU."""
 
 
+class WorkerDied(UserError):
+    """A worker's process ended in the middle of a task, here or on a cluster."""
+
+
 @dataclass(frozen=True)
 class Cluster:
     address: str | None = None
@@ -167,6 +171,6 @@ def from_a_node() -> Iterator[None]:
             raise UserError(f"A Ray node lacks a package ({missing[0]}). Install data-pipeline on each.") from None
         raise error.cause from error
     except (exceptions.WorkerCrashedError, exceptions.OutOfMemoryError, exceptions.NodeDiedError):
-        raise UserError(
+        raise WorkerDied(
             "Ray's workers keep dying on the same shard, most likely for lack of memory. Finished work is kept."
         ) from None

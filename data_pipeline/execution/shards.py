@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from data_pipeline.errors import UserError
-from data_pipeline.execution.cluster import Cluster
+from data_pipeline.execution.cluster import Cluster, WorkerDied
 from data_pipeline.execution.ordered import ordered_map
 from data_pipeline.execution.ray_tasks import map_on_ray
 
@@ -36,16 +35,25 @@ class Workers:
 
 
 def map_shards(
-    function: Callable[[Task], Result], tasks: Sequence[Task], sizes: Sequence[int], workers: Workers
+    function: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    sizes: Sequence[int],
+    workers: Workers,
+    *,
+    isolated: bool = False,
 ) -> Iterator[Result]:
-    """Yield `function(task)` in the tasks' order. `function` writes its data to the store and returns little."""
+    """Yield `function(task)` in the tasks' order. `function` writes its data to the store and returns little.
+
+    `isolated` work never runs in this process, which therefore outlives whatever it does.
+    """
     costs = [size + COST_OF_A_TASK for size in sizes]
     run_all, trips = partial(_run_all, function), _trips(tasks, costs)
     if workers.cluster and tasks:
         for results in map_on_ray(run_all, trips, workers.cluster, workers.count):
             yield from results
         return
-    if workers.count == 1 or len(tasks) == 1 or sum(costs) < WORTH_A_POOL:
+    is_small = workers.count == 1 or len(tasks) == 1 or sum(costs) < WORTH_A_POOL
+    if not tasks or (is_small and not isolated):
         yield from map(function, tasks)
         return
     import loky
@@ -59,7 +67,7 @@ def map_shards(
         for results in ordered_map(pool, run_all, trips, ahead=64 * count, cancel=False):
             yield from results
     except BrokenExecutor:
-        raise UserError(
+        raise WorkerDied(
             "A worker process died, most likely killed for lack of memory. Finished work is kept: run again, "
             "if need be with a lower execution.workers."
         ) from None

@@ -13,22 +13,13 @@ DATASET_MANIFEST = "dataset.json"
 """In the folder of each published version."""
 BLEND = "blend"
 BLEND_MANIFEST = f"{BLEND}/current.json"
+DATA_ARGS = f"{BLEND}/data_args.txt"
+PER_SPLIT_DATA_ARGS = f"{BLEND}/per_split_data_args.json"
 
 
 class StoredFile(Struct, frozen=True):
     size: int
     xxh3_128: str
-
-
-class Published(Protocol):
-    """Any version that is published: of a dataset of either kind, or of an export."""
-
-    @property
-    def source(self) -> str: ...
-    @property
-    def folder(self) -> str: ...
-    @property
-    def files(self) -> dict[str, StoredFile]: ...
 
 
 class Accounted(Protocol):
@@ -98,8 +89,7 @@ class Blend(Struct, frozen=True):
     sources: list[Ingredient]
     token_budget: int | None = None
     """As set."""
-    per_split_data_args: str | None = None
-    """None in a blend that was published without this file."""
+    per_split_data_args: str = PER_SPLIT_DATA_ARGS
 
     @property
     def drawn(self) -> int:

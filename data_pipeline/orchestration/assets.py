@@ -1,86 +1,104 @@
-"""The pipeline: assets with a partition for each source, and the blend of all sources.
+"""A Dagster asset for each one that the steps name: with a partition for each source, unless it spans them all.
 
-Data passes between them through the output folder, never through Dagster.
+Data passes between them through the output folder, never through Dagster. `stages/steps.py` shows the pipeline.
 """
 
 from collections.abc import Iterator
-from functools import partial
+from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
-from data_pipeline.orchestration import metadata
+from data_pipeline.config.pipeline import Pipeline
+from data_pipeline.errors import UserError
+from data_pipeline.orchestration.metadata import materialized
 from data_pipeline.orchestration.resource import PipelineResource
-from data_pipeline.stages import chain
-from data_pipeline.stages.blend import Waiting, publish_blend
+from data_pipeline.stages.build import open_build
+from data_pipeline.stages.chain import build_asset
+from data_pipeline.stages.context import Context
+from data_pipeline.stages.graph import Graph, Node
+from data_pipeline.stages.publication import Publication, Waiting
 from data_pipeline.stages.report import write_report
-from data_pipeline.stages.verify import check_accounting, check_index
+from data_pipeline.stages.status import steps_in
+from data_pipeline.stages.steps import owners
+from data_pipeline.store.fingerprint import fingerprint
 
-BLEND_ASSET = dg.AssetKey("training_blend")
-CHECKS = {"accounting": check_accounting, "index": check_index}
+
+def pipeline_assets(graph: Graph, config: Path) -> list[dg.AssetsDefinition]:
+    # Static, because Dagster's command line cannot materialize a dynamic partition on a fresh instance.
+    sources = dg.StaticPartitionsDefinition(graph.sources)
+    return [
+        _asset(graph, node, config, None if name in graph.shared else sources) for name, node in graph.nodes.items()
+    ]
 
 
-def pipeline_assets(sources: dg.StaticPartitionsDefinition, *, curated: bool) -> list[dg.AssetsDefinition]:
-    per_source = partial(dg.asset, partitions_def=sources)
+def _asset(graph: Graph, node: Node, config: Path, sources: dg.PartitionsDefinition | None) -> dg.AssetsDefinition:
+    name = node.asset.name
 
-    @per_source(output_required=False)
-    def raw_corpus(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:
-        """Every record of the raw files, in shards, with exact duplicates marked."""
-        if pipeline.is_multimodal(context):
-            return  # Dagster then skips the assets after this one.
-        with pipeline.source(context) as build:
-            yield metadata.of_corpus(build, chain.ingest(build))
-
-    @per_source(deps=[raw_corpus])
-    def tokenized_corpus(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
-        """The training tokenizer's ids for every record."""
-        with pipeline.source(context) as build:
-            return metadata.of_tokens(build, chain.tokenize(build))
-
-    @per_source(deps=[raw_corpus])
-    def curated_corpus(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
-        """Each record's language, quality signals and near duplicates, and what the curation settings make of them."""
-        with pipeline.source(context) as build:
-            return metadata.of_curation(build, chain.curate(build))
-
-    before_scoring = [tokenized_corpus, curated_corpus] if curated else [tokenized_corpus]
-
-    @per_source(deps=before_scoring)
-    def perplexity_scores(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
-        """The reference model's perplexity for each document that is not ruled out already."""
-        with pipeline.source(context) as build:
-            return metadata.of_scores(build, chain.score(build))
-
-    @per_source(deps=[perplexity_scores])
-    def sampled_corpus(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
-        """Which documents are kept, why the others are not, and plots of both."""
-        with pipeline.source(context) as build:
-            return metadata.of_selection(build, chain.sample(build))
-
-    @per_source(
-        deps=[sampled_corpus],
+    @dg.asset(
+        name=name,
+        description=node.asset.description,
+        deps=graph.parents(name),
+        partitions_def=sources,
+        group_name="pretraining",  # Given several groups, the UI's graph opens with each folded into a box.
+        kinds={node.asset.icon} - {""},
         check_specs=[
-            dg.AssetCheckSpec(name, asset="indexed_dataset", description=check.__doc__, blocking=True)
-            for name, check in CHECKS.items()
+            dg.AssetCheckSpec(title, asset=name, description=check.description, blocking=check.blocking)
+            for title, check in node.checks.items()
         ],
+        output_required=False,  # Dagster skips what follows an asset that gives nothing.
     )
-    def indexed_dataset(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> dg.MaterializeResult:
-        """The kept documents, shuffled, as Megatron's .bin and .idx, with a table of every record's fate."""
-        with pipeline.source(context) as build:
-            dataset = chain.index(build)
-            faults = {name: check(build.root, dataset) for name, check in CHECKS.items()}
-            if any(faults.values()):
-                build.withdraw(dataset)
-            return metadata.of_dataset(build, dataset, write_report(build.settings), faults)
+    def asset(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:
+        with pipeline.settings(context, code_from=config) as settings:
+            try:
+                if sources:
+                    result = _of_source(graph, name, pipeline.source(context))
+                else:
+                    result = _of_all_sources(settings, node)
+            except Waiting as waiting:
+                context.log.info(f"No {node.owners[0].lstrip('_')} is published: {waiting}")
+                result = None
+            if node.asset.in_report:
+                report = dg.MetadataValue.path(str(write_report(settings)))
+                result = result and result._replace(metadata={**(result.metadata or {}), "report": report})
+        if result:
+            yield result
 
-    @dg.asset(deps=[indexed_dataset], output_required=False)
-    def training_blend(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:
-        """Megatron's data arguments for all sources. Skipped while any source is out of date."""
-        with pipeline.settings(context) as settings:
-            blend = publish_blend(settings)
-            report = write_report(settings)
-        if isinstance(blend, Waiting):
-            context.log.info(f"No blend is published: {blend}")
+    return asset
+
+
+def _of_source(graph: Graph, name: str, source: Context) -> dg.MaterializeResult | None:
+    if steps_in(source, name):
+        return _built(source, name)
+    if name in graph.assets_of(source.name):
+        return materialized("off", {name: "off for this source"})
+    if graph.parents(name) and not any(step.asset and step.asset.name == name for step in source.steps):
+        raise UserError(f"{name} is not an asset of '{source.name}', a source of another kind.")
+    return None
+
+
+def _of_all_sources(settings: Pipeline, node: Node) -> dg.MaterializeResult | None:
+    if node.owners[0] not in owners(settings):  # An override turned it off.
+        return None
+    with open_build(settings, node.owners[0], wait=True) as shared:
+        return _built(shared, node.asset.name)
+
+
+def _built(owner: Context, name: str) -> dg.MaterializeResult:
+    owner.meters.clear()
+    summary, steps = build_asset(owner, name), steps_in(owner, name)
+    facts: dict[str, Any] = {key: value for step in steps for key, value in step.facts(step.ensure()).items()}
+    if steps[-1].asset and (activity := steps[-1].asset.activity):
+        if (meter := owner.meters.get(activity)) and meter.done:
+            facts |= {f"{meter.unit} in this run": meter.done, f"{meter.unit} a second": round(meter.rate)}
         else:
-            yield metadata.of_blend(settings, blend, report)
-
-    return [raw_corpus, *before_scoring, perplexity_scores, sampled_corpus, indexed_dataset, training_blend]
+            facts["work in this run"] = "none needed"
+    checks = []
+    for title, check in steps[-1].checks.items() if isinstance(steps[-1], Publication) else ():
+        faults = check.find_faults(owner.root, summary)
+        if faults and check.blocking and isinstance(steps[-1], Publication):
+            steps[-1].withdraw(summary)
+        description, about = "; ".join(faults) or None, {"source": owner.name}
+        checks.append(dg.AssetCheckResult(check_name=title, passed=not faults, description=description, metadata=about))
+    versions = [step.ensure().fingerprint for step in steps]
+    return materialized(versions[0] if len(steps) == 1 else fingerprint(versions), facts, checks)

@@ -10,13 +10,12 @@ import dagster as dg
 from data_pipeline.config.load import load_settings
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
-from data_pipeline.formats.published import Blend
 from data_pipeline.orchestration.killed_runs import end_killed_runs
 from data_pipeline.orchestration.shared import shared_assets, why
-from data_pipeline.stages.blend import wanted_blend
-from data_pipeline.stages.build import Build
-from data_pipeline.stages.multimodal.source import MediaBuild
-from data_pipeline.stages.sources import source_build, why_shared_unfinished, why_unfinished
+from data_pipeline.stages.build import look_at
+from data_pipeline.stages.context import Context
+from data_pipeline.stages.graph import graph_of
+from data_pipeline.stages.status import state_of, why_shared_stale, why_stale
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.output import is_claimed
 
@@ -40,24 +39,26 @@ def change_sensor(config: Path, job: str, loaded: Pipeline) -> dg.SensorDefiniti
         cursor = json.loads(context.cursor or '{"seen": {}, "handled": {}}')
         requests: list[dg.RunRequest] = []
         notes = []
-        if (settings.source_names, settings.features) != (loaded.source_names, loaded.features):
+        if (settings.source_names, list(graph_of(settings).nodes)) != (
+            loaded.source_names,
+            list(graph_of(loaded).nodes),
+        ):
             notes.append(_reload(context))
-        for name in settings.in_order(loaded.source_names):
+        for name in (name for name in settings.source_names if name in loaded.source_names):
             try:
-                build = source_build(settings, name)
-                state, previous = _state(build), cursor["seen"].get(name)
+                build = look_at(settings, name)
+                state, previous = state_of(build), cursor["seen"].get(name)
                 cursor["seen"][name] = state
                 if state == cursor["handled"].get(name):
                     continue
                 if state != previous or _is_busy(context.instance, build):
                     notes.append(f"{name}: waiting for its files to settle, or for its run to end")
                     continue
-                if settings.features != loaded.features:  # A run now would lack the new assets.
+                if list(graph_of(settings).nodes) != list(
+                    graph_of(loaded).nodes
+                ):  # A run now would lack the new assets.
                     continue
-                if first := _yields_to(context.instance, build, requests):
-                    notes.append(f"{name}: waiting for the run of {first}, which has priority")
-                    continue
-                if reasons := why_unfinished(build):
+                if reasons := why_stale(build):
                     requests.append(_request(name, reasons))
                 cursor["handled"][name] = state
             except UserError as error:
@@ -83,10 +84,10 @@ def cron_schedule(config: Path, job: str, loaded: Pipeline) -> dg.ScheduleDefini
         """Builds each source that is out of date, unless its files are still growing."""
         end_killed_runs(context.instance)
         settings, stale = load_settings(config), {}
-        for name in settings.in_order(loaded.source_names):
+        for name in (name for name in settings.source_names if name in loaded.source_names):
             try:
-                build = source_build(settings, name)
-                if (reasons := why_unfinished(build)) and not _is_busy(context.instance, build):
+                build = look_at(settings, name)
+                if (reasons := why_stale(build)) and not _is_busy(context.instance, build):
                     stale[name] = build.raw_state, reasons
             except UserError as error:
                 context.log.warning(f"{name}: {error}")
@@ -96,7 +97,7 @@ def cron_schedule(config: Path, job: str, loaded: Pipeline) -> dg.ScheduleDefini
         return [
             _request(name, reasons)
             for name, (state, reasons) in stale.items()
-            if (build := source_build(settings, name)).raw_state == state and not _is_busy(context.instance, build)
+            if (build := look_at(settings, name)).raw_state == state and not _is_busy(context.instance, build)
         ]
 
     try:
@@ -112,27 +113,7 @@ def cron_schedule(config: Path, job: str, loaded: Pipeline) -> dg.ScheduleDefini
         ) from None
 
 
-def _state(build: Build | MediaBuild) -> str:
-    """Of what the user controls. A hub name counts as it is written, since pinning it is the run's own doing."""
-    models = (build.tokenizer, build.model) if isinstance(build, Build) else (build.processor,)
-    local = [used.version for used in models if used and os.path.isabs(used.name)]
-    settings = build.settings.model_dump(
-        mode="json", exclude={"sources", "multimodal_sources", "blend", "execution", "schedule"}
-    )
-    own = build.source.model_dump(mode="json", exclude_unset=True)
-    return fingerprint(build.raw_state, settings, own, local, isinstance(build, Build) and build.recipe.get("curation"))
-
-
-def _yields_to(instance: dg.DagsterInstance, build: Build | MediaBuild, requests: list[dg.RunRequest]) -> str | None:
-    """A source that takes priority over this one, and whose run would find it locked by this one's."""
-    for name in build.curation.priority_over(build.name) if isinstance(build, Build) else ():
-        requested = any(request.partition_key == name for request in requests)
-        if requested or _is_busy(instance, source_build(build.settings, name)):
-            return name
-    return None
-
-
-def _is_busy(instance: dg.DagsterInstance, build: Build | MediaBuild) -> bool:
+def _is_busy(instance: dg.DagsterInstance, build: Context) -> bool:
     runs = dg.RunsFilter(statuses=UNDER_WAY, tags={"dagster/partition": build.name})
     return bool(instance.get_runs(runs, limit=1)) or is_claimed(build.settings.output, build.name)
 
@@ -143,8 +124,7 @@ def _request(name: str, reasons: list[str]) -> dg.RunRequest:
 
 def _shared_request(settings: Pipeline) -> list[dg.RunRequest]:
     try:
-        blend = wanted_blend(settings)
-        reasons = why_shared_unfinished(settings, blend) if isinstance(blend, Blend) else []
+        reasons = why_shared_stale(settings)
     except UserError as error:  # The run will show it.
         reasons = [str(error)]
     return [dg.RunRequest(asset_selection=shared_assets(settings), tags=why(reasons))] if reasons else []

@@ -9,7 +9,8 @@ from data_pipeline.config.load import load_settings
 from data_pipeline.orchestration.failures import describe, was_interrupted
 from data_pipeline.orchestration.history import open_history
 from data_pipeline.orchestration.project import JOB, build_definitions
-from data_pipeline.orchestration.shared import assets_of, shared_assets, why
+from data_pipeline.orchestration.shared import why
+from data_pipeline.stages.graph import graph_of
 
 # The command line prints the stages' own log instead.
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -23,8 +24,8 @@ ENDINGS = (dg.DagsterEventType.RUN_FAILURE, dg.DagsterEventType.RUN_CANCELED)
 class Launcher:
     def __init__(self, config: Path, overrides: Sequence[str], home: Path) -> None:
         self._job = build_definitions(config, overrides).resolve_job_def(JOB)
-        self._settings = load_settings(config, overrides)
-        self._shared = shared_assets(self._settings)
+        self._graph = graph_of(load_settings(config, overrides))
+        self._shared = [dg.AssetKey(name) for name in self._graph.shared]
         self._instance = open_history(home, UNCAPTURED)
         # Stated, though it is the default, so that the run's page shows it.
         self._config = QUIET | {
@@ -37,7 +38,7 @@ class Launcher:
             self._config,
             instance=self._instance,
             partition_key=source,
-            asset_selection=assets_of(self._settings, source) if source else self._shared,
+            asset_selection=[dg.AssetKey(name) for name in self._graph.run_of(source)] if source else self._shared,
             raise_on_error=False,
             tags=why(reasons),
         )

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Self, TypeVar
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Self
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
@@ -12,12 +13,8 @@ from data_pipeline.config.load import chosen_sources, load_settings
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.orchestration.killed_runs import end_killed_runs, sign_of_life
-from data_pipeline.stages.build import Build
-from data_pipeline.stages.multimodal.source import MediaBuild
-from data_pipeline.stages.sources import source_build
-from data_pipeline.store.output import claim
-
-AnyBuild = TypeVar("AnyBuild", Build, MediaBuild)
+from data_pipeline.stages.build import open_build
+from data_pipeline.stages.context import Context
 
 
 class PipelineResource(dg.ConfigurableResource):
@@ -29,11 +26,11 @@ class PipelineResource(dg.ConfigurableResource):
     )
     _held: ExitStack = PrivateAttr(default_factory=ExitStack)
     _settings: Pipeline | None = PrivateAttr(default=None)
-    _builds: dict[str, Build | MediaBuild] = PrivateAttr(default_factory=dict)
+    _sources: dict[str, Context] = PrivateAttr(default_factory=dict)
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
-        self._settings, self._builds = None, {}
+        self._settings, self._sources = None, {}
         with ExitStack() as self._held:
             if context.instance and context.run:
                 end_killed_runs(context.instance)
@@ -41,13 +38,18 @@ class PipelineResource(dg.ConfigurableResource):
             yield self
 
     @contextmanager
-    def settings(self, context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext) -> Iterator[Pipeline]:
-        """Within the block, the stages' log goes to the run's, and a `UserError` fails the step with its message."""
+    def settings(
+        self, context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext, *, code_from: Path
+    ) -> Iterator[Pipeline]:
+        """Within the block, the stages' log goes to the run's, and a `UserError` fails the step with its message.
+
+        `code_from` is the settings file that the definitions were loaded from. A run cannot name other code than it.
+        """
         logger, handler = logging.getLogger("data_pipeline"), _Forward(context.log)
         logger.setLevel(logging.INFO)
         logger.addHandler(handler)
         try:
-            self._settings = self._settings or load_settings(self.config_file, self.overrides)
+            self._settings = self._settings or load_settings(self.config_file, self.overrides, code_from=code_from)
             yield self._settings
             return
         except UserError as error:
@@ -56,29 +58,13 @@ class PipelineResource(dg.ConfigurableResource):
             logger.removeHandler(handler)
         raise dg.Failure(message, allow_retries=False)
 
-    def source(self, context: dg.AssetExecutionContext) -> AbstractContextManager[Build]:
-        return self._claimed(context, Build)
-
-    def media_source(self, context: dg.AssetExecutionContext) -> AbstractContextManager[MediaBuild]:
-        return self._claimed(context, MediaBuild)
-
-    def is_multimodal(self, context: dg.AssetExecutionContext) -> bool:
-        """Both kinds of source are partitions of every asset, so that one selection serves for any of them."""
-        with self.settings(context) as settings:
-            return context.partition_key in settings.multimodal_sources
-
-    @contextmanager
-    def _claimed(self, context: dg.AssetExecutionContext, kind: type[AnyBuild]) -> Iterator[AnyBuild]:
-        with self.settings(context) as settings:
-            (name,) = chosen_sources(settings, [context.partition_key])
-            if name not in self._builds:
-                self._builds[name] = source_build(
-                    settings, name, self._held.enter_context(claim(settings.output, name))
-                )
-            if not isinstance(build := self._builds[name], kind):
-                raise UserError(f"{context.asset_key.path[0]} is not an asset of '{name}', a source of the other kind.")
-            build.meters.clear()
-            yield build
+    def source(self, context: dg.AssetExecutionContext) -> Context:
+        """The run's partition. To be called within `settings`."""
+        assert self._settings
+        (name,) = chosen_sources(self._settings, [context.partition_key])
+        if name not in self._sources:
+            self._sources[name] = self._held.enter_context(open_build(self._settings, name))
+        return self._sources[name]
 
 
 class _Forward(logging.Handler):

@@ -1,15 +1,20 @@
 """One source's distributions of perplexity and length, with kept and dropped documents apart and the cuts marked."""
 
 import re
+from collections.abc import Iterator, Sequence
+from itertools import cycle
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from data_pipeline.progress import compact
 from data_pipeline.reports.figures import INK, KEPT, new_axes, png_of
-from data_pipeline.selection.reasons import Reason
+from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.summary import Cut
 
 BINS = 60
@@ -17,52 +22,104 @@ MOST_POINTS = 8_000
 # A column whose largest value is this many times its median gets a log scale.
 LONG_TAIL = 20
 COLOURS = {
-    Reason.KEPT: KEPT,
-    Reason.DUPLICATE: "#6b6b6b",
-    Reason.LANGUAGE: "#17becf",
-    Reason.GOPHER_QUALITY: "#8c564b",
-    Reason.GOPHER_REPETITION: "#c9a27e",
-    Reason.C4: "#9a9b1f",
-    Reason.CONTAMINATED: "#e6194b",
-    Reason.NEAR_DUPLICATE: "#3b3b58",
-    Reason.TOO_SHORT: "#8fc9a8",
-    Reason.TOO_LONG: "#1b8a5a",
-    Reason.COLUMN_MISSING: "#a6cee3",
-    Reason.COLUMN_LOW: "#b39ddb",
-    Reason.COLUMN_HIGH: "#d6339a",
-    Reason.NON_FINITE_SCORE: "#000000",
-    Reason.PERPLEXITY_LOW: "#7b3294",
-    Reason.PERPLEXITY_HIGH: "#a50f15",
-    Reason.QUANTILE_LOW: "#f2c14e",
-    Reason.QUANTILE_HIGH: "#e8743b",
-    Reason.GAUSSIAN: "#d9a5c9",
-    Reason.TOKEN_BUDGET: "#c4c9cf",
+    "kept": KEPT,
+    "duplicate": "#6b6b6b",
+    "language": "#17becf",
+    "gopher_quality": "#8c564b",
+    "gopher_repetition": "#c9a27e",
+    "c4": "#9a9b1f",
+    "contaminated": "#e6194b",
+    "near_duplicate": "#3b3b58",
+    "too_short": "#8fc9a8",
+    "too_long": "#1b8a5a",
+    "column_missing": "#a6cee3",
+    "column_low": "#b39ddb",
+    "column_high": "#d6339a",
+    "column_excluded": "#6a3d9a",
+    "non_finite_score": "#000000",
+    "perplexity_low": "#7b3294",
+    "perplexity_high": "#a50f15",
+    "quantile_low": "#f2c14e",
+    "quantile_high": "#e8743b",
+    "gaussian": "#d9a5c9",
+    "token_budget": "#c4c9cf",
 }
-# These always have one.
+SPARE_COLOURS = ("#f781bf", "#00695c", "#b8860b", "#7fb3d5", "#5d4037")
+"""For the reasons of other steps."""
+MOST_BARS = 15
+# These columns always get a log scale.
 AXIS_LABELS = {"tokens": "Length in training tokens", "perplexity": "Perplexity"}
 
 
-def draw_distributions(
-    source: str, columns: dict[str, np.ndarray], reasons: np.ndarray, cuts: list[Cut]
-) -> dict[str, bytes]:
+class _Fates(NamedTuple):
+    """Each plotted document's reason, as its place in `names`."""
+
+    reasons: np.ndarray
+    names: Sequence[str]
+
+    def groups(self) -> Iterator[tuple[np.ndarray, dict[str, str]]]:
+        """For each reason that occurs: which documents have it, and its colour and label."""
+        spare = cycle(SPARE_COLOURS)
+        for number, name in enumerate(self.names):
+            colour = COLOURS.get(name) or next(spare)
+            if count := int((members := self.reasons == number).sum()):
+                yield members, {"color": colour, "label": f"{name} ({count:,})"}
+
+
+def draw_distributions(source: str, documents: Documents, columns: list[str], cuts: list[Cut]) -> dict[str, bytes]:
     """PNG files by name. `columns` has `tokens`, and may have `perplexity` and others."""
     plots = {}
-    for number, (column, values) in enumerate(columns.items()):
+
+    def fates(where: np.ndarray | slice) -> _Fates:
+        return _Fates(documents.reasons[where], documents.names)
+
+    for number, column in enumerate(columns):
         name = {"tokens": "length", "perplexity": column}.get(column)
-        if (known := np.isfinite(values)).any():
-            file = name or f"column_{number}_{re.sub(r'[^A-Za-z0-9]+', '_', column)[:60]}"
-            plots[f"{file}.png"] = _histogram(
-                f"{source}: {name or column}", column, values[known], reasons[known], cuts
-            )
+        file = name or f"column_{number}_{re.sub(r'[^A-Za-z0-9]+', '_', column)[:60]}"
+        title = f"{source}: {name or column}"
+        if column in documents.texts:
+            plots[f"{file}.png"] = _bars(title, documents.texts[column], fates(slice(None)))
+        elif (known := np.isfinite(values := documents[column])).any():
+            if name is None and np.isin(values[known], (0, 1)).all():
+                words = pa.chunked_array([pa.array(np.where(values == 1, "1 (true)", "0 (false)"), mask=~known)])
+                plots[f"{file}.png"] = _bars(title, words, fates(slice(None)))
+            else:
+                plots[f"{file}.png"] = _histogram(title, column, values[known], fates(known), cuts)
     if "perplexity.png" in plots:
-        known = np.isfinite(perplexity := columns["perplexity"])
+        known = np.isfinite(perplexity := documents["perplexity"])
         plots["length_perplexity.png"] = _scatter(
-            source, columns["tokens"][known], perplexity[known], reasons[known], cuts
+            source, documents.tokens[known], perplexity[known], fates(known), cuts
         )
     return plots
 
 
-def _histogram(title: str, column: str, values: np.ndarray, reasons: np.ndarray, cuts: list[Cut]) -> bytes:
+def _bars(title: str, values: pa.ChunkedArray, fates: _Fates) -> bytes:
+    """A bar for each of the commonest values, and one for all the others."""
+    counts = pa.Table.from_struct_array(values.value_counts()).sort_by(
+        [("counts", "descending"), ("values", "ascending")]
+    )
+    shown = counts["values"][:MOST_BARS].combine_chunks()
+    labels = ["(none)" if value is None else _short(value) for value in shown.to_pylist()]
+    labels += [f"({len(counts) - MOST_BARS:,} others)"] if len(counts) > MOST_BARS else []
+    bars, left = pc.index_in(values, value_set=shown).fill_null(MOST_BARS).to_numpy(), np.zeros(len(labels))
+    axes = new_axes(title, height=1.7 + 0.2 * len(labels))
+    for members, style in fates.groups():
+        widths = np.bincount(bars[members], minlength=len(labels))
+        axes.barh(range(len(labels)), widths, left=left, color=style["color"], label=style["label"])
+        left = left + widths
+    axes.set_yticks(range(len(labels)), labels, parse_math=False)
+    axes.set(ylim=(len(labels) - 0.5, -0.5), xlim=(0, max(left.max(), 1) * 1.03))
+    axes.set_xlabel("Documents", fontsize=9)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    return png_of(axes)
+
+
+def _short(value: str) -> str:
+    plain = "".join(character if character.isprintable() else " " for character in value[:28])
+    return plain + "…" if len(value) > 28 else plain if plain.strip() else repr(plain)
+
+
+def _histogram(title: str, column: str, values: np.ndarray, fates: _Fates, cuts: list[Cut]) -> bytes:
     axes = new_axes(title)
     is_log = column in AXIS_LABELS or (values.min() > 0 and values.max() > LONG_TAIL * np.median(values))
     low, high = _range(values, column, cuts) if is_log else _linear_range(values)
@@ -70,11 +127,10 @@ def _histogram(title: str, column: str, values: np.ndarray, reasons: np.ndarray,
     bins = min(BINS, max(12, len(values) // 5))
     edges = _edges(low, high, bins, cuts, whole=bool((values % 1 == 0).all()), is_log=is_log)
     bottom = np.zeros(len(edges) - 1)
-    for reason, colour in COLOURS.items():
-        if len(group := values[reasons == reason]):
-            top = bottom + np.histogram(group.clip(edges[0], edges[-1]), edges)[0]
-            axes.stairs(top, edges, baseline=bottom, fill=True, color=colour, lw=0, label=_label(reason, len(group)))
-            bottom = top
+    for members, style in fates.groups():
+        top = bottom + np.histogram(values[members].clip(edges[0], edges[-1]), edges)[0]
+        axes.stairs(top, edges, baseline=bottom, fill=True, color=style["color"], lw=0, label=style["label"])
+        bottom = top
     axes.set(xscale="log" if is_log else "linear", xlim=(edges[0], edges[-1]), ylim=(0, bottom.max() * 1.08))
     axes.set_ylabel("Documents", fontsize=9)
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -94,17 +150,16 @@ def _edges(low: float, high: float, bins: int, cuts: list[Cut], *, whole: bool, 
     return np.unique(np.floor(edges) + 0.5 if whole else edges)
 
 
-def _scatter(source: str, tokens: np.ndarray, perplexity: np.ndarray, reasons: np.ndarray, cuts: list[Cut]) -> bytes:
+def _scatter(source: str, tokens: np.ndarray, perplexity: np.ndarray, fates: _Fates, cuts: list[Cut]) -> bytes:
     shown = np.random.default_rng(0).choice(len(tokens), min(len(tokens), MOST_POINTS), replace=False)
     sampled = f" ({len(shown):,} at random)" if len(shown) < len(tokens) else ""
     axes = new_axes(f"{source}: length against perplexity{sampled}")
     across, up = _range(tokens, "tokens", cuts), _range(perplexity, "perplexity", cuts)
     size = float(np.clip(6_000 / len(shown), 2.5, 12))
-    for reason, colour in COLOURS.items():
-        if count := int((reasons == reason).sum()):
-            group = shown[reasons[shown] == reason]
-            x, y = tokens[group].clip(*across), perplexity[group].clip(*up)
-            axes.scatter(x, y, size, colour, alpha=0.65, lw=0, clip_on=False, label=_label(reason, count))
+    for members, style in fates.groups():
+        group = shown[members[shown]]
+        x, y = tokens[group].clip(*across), perplexity[group].clip(*up)
+        axes.scatter(x, y, size, style["color"], alpha=0.65, lw=0, clip_on=False, label=style["label"])
     axes.set(xscale="log", yscale="log", xlim=across, ylim=up)
     for axis, column, (low, high) in ((axes.xaxis, "tokens", across), (axes.yaxis, "perplexity", up)):
         _label_axis(axis, column, low, high, clipped=False)
@@ -159,7 +214,3 @@ def _mark(axes: Axes, cuts: list[Cut], *, vertical: bool) -> None:
             parse_math=False,
             bbox={"facecolor": "white", "alpha": 0.75, "lw": 0, "pad": 1},
         )
-
-
-def _label(reason: Reason, count: int) -> str:
-    return f"{reason.label} ({count:,})"

@@ -10,7 +10,6 @@ import jinja2
 
 from data_pipeline.formats.published import Blend, Dataset
 from data_pipeline.progress import counted, duration
-from data_pipeline.selection.reasons import MEANINGS
 from data_pipeline.selection.summary import Selection
 
 
@@ -19,6 +18,8 @@ class SourcePage:
     dataset: Dataset
     selection: Selection
     skipped: dict[str, str]
+    meanings: dict[str, str]
+    """Of the drop reasons."""
 
     @property
     def settings(self) -> list[tuple[str, str]]:
@@ -29,16 +30,15 @@ def data_uri(png: bytes) -> str:
     return f"data:image/png;base64,{_base64(png)}"
 
 
-def render_report(
-    pages: list[SourcePage],
-    missing: list[str],
-    blend: Blend | None,
-    blend_plot: bytes | None,
-    media: dict[str, str | None],
-) -> str:
-    """`missing` names the sources that have nothing published. `media` has each multimodal source's HTML, if any."""
+def render_report(sections: dict[str, SourcePage | str | None], blend: Blend | None, blend_plot: bytes | None) -> str:
+    """A source has a page of the usual kind, or HTML of its own, or None if nothing of it is published."""
+    pages = [section for section in sections.values() if isinstance(section, SourcePage)]
+    media = {name: section for name, section in sections.items() if isinstance(section, str)}
+    missing = [name for name, section in sections.items() if section is None]
+    if blend and [part.prefix for part in blend.sources] != [page.dataset.prefix for page in pages]:
+        blend = None
     values = {"pages": pages, "missing": missing, "blend": blend, "blend_plot": blend_plot, "media": media}
-    return render("report.html.jinja", meanings=MEANINGS, **values)
+    return render("report.html.jinja", **values)
 
 
 def render(template: str, **values: Any) -> str:

@@ -75,6 +75,11 @@ class Neighbors(Struct, frozen=True):
         """The split and the first item of each file."""
         return [(name, first) for name, own in self.splits.items() for first in range(0, own.items, self.block_items)]
 
+    def absent_blocks(self, names: list[str]) -> list[tuple[str, int]]:
+        """Those whose files are not among `names`."""
+        stored = set(names)
+        return [block for block in self.blocks() if self.file_name(*block) not in stored]
+
     def items(self, split: str, first: int) -> range:
         return range(first, min(first + self.block_items, self.splits[split].items))
 

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from data_pipeline.selection.chance import draw, in_random_order
 from data_pipeline.selection.documents import Blocks, Documents, then
-from data_pipeline.selection.reasons import Reason
 
 # A row's key, number and length, and what sorting them takes.
 BYTES_PER_RECORD = 48
@@ -37,7 +36,7 @@ def within_budget(blocks: Blocks, budget: int, seed: int, scratch: Path | None) 
     def step(documents: Documents) -> Documents:
         chance, records = draw(documents.keys, seed, "budget"), documents.records
         after = (chance > last_chance) | ((chance == last_chance) & (records >= last_record))
-        return documents.without(after & ~np.isin(records, late), Reason.TOKEN_BUDGET)
+        return documents.without(after & ~np.isin(records, late), "token_budget")
 
     return then(blocks, step)
 

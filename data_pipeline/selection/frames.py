@@ -4,37 +4,50 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from data_pipeline.config.sampling import FIELD, SIGNAL, Sampling
 from data_pipeline.selection.documents import Documents
-from data_pipeline.selection.reasons import CURATION, LABELS, Reason
+from data_pipeline.selection.reasons import AFTER_SCORING, BEFORE_SCORING, KEPT, Fault, in_order, named, numbered
 from data_pipeline.selection.rules import screen, select
 
 
 def try_rules(table: pd.DataFrame, **sampling: Any) -> pd.Series:
-    """The `drop_reason` that each row would get if `sampling` were the whole of the source's sampling settings."""
-    rules = Sampling.model_validate(sampling)
-    reasons = _found(table, [Reason.UNREADABLE, Reason.NO_TEXT_FIELD, Reason.EMPTY])
-    curated, copies = _found(table, CURATION), table["duplicate_of"].notna().to_numpy()
-    reasons[copies & (reasons == Reason.KEPT)] = Reason.DUPLICATE
-    curated[copies] = curated[table["duplicate_of"][copies].to_numpy(int)]
-    columns = {name: _numbers(table, name) for name in ("perplexity", *rules.bounded)}
-    documents = Documents(reasons, table["tokens"].to_numpy(), table["key"].to_numpy(np.uint64), columns, curated)
+    """The `drop_reason` that each row would get if `sampling` were the whole of the source's sampling settings.
+
+    Near duplicates stay those of the run that made the table. A run with other rules may choose other survivors.
+    """
+    rules, names = Sampling.model_validate(sampling), in_order(table["drop_reason"].dropna().unique())
+    by_rules = table["drop_reason"].isin([*BEFORE_SCORING, *AFTER_SCORING])
+    given = numbered(pa.chunked_array([pa.array(table["drop_reason"].mask(by_rules), pa.string())]), names)
+    originals = table["duplicate_of"].fillna(pd.Series(range(len(table)), table.index)).to_numpy(int)
+    faults, verdicts = given * (given < Fault.DUPLICATE), (given * (given > Fault.DUPLICATE))[originals]
+    faults[table["duplicate_of"].notna().to_numpy() & (faults == KEPT)] = Fault.DUPLICATE
+    values = {name: _column(table, name) for name in ("perplexity", *rules.bounded)}
+    is_text = {name: pd.api.types.is_string_dtype(column.dropna()) for name, column in values.items()}
+    is_near = table.get("near_duplicate_of", pd.Series(np.nan, table.index)).notna()
+    documents = Documents(
+        reasons=faults,
+        tokens=table["tokens"].to_numpy(),
+        keys=table["key"].to_numpy(np.uint64),
+        columns={name: column.to_numpy(float, na_value=np.nan) for name, column in values.items() if not is_text[name]},
+        texts={name: pa.chunked_array([pa.array(column)]) for name, column in values.items() if is_text[name]},
+        names=names,
+        verdicts=verdicts,
+        late_verdicts=is_near.to_numpy(np.uint8) * np.uint8(names.index("near_duplicate")),
+        originals=originals,
+    )
 
     scored = table["scored_tokens"].notna().to_numpy()
     (screened,) = screen(lambda: [documents], rules)[0]()
     if scored.any() and (unscored := int((~scored & screened.kept).sum())):
         raise ValueError(f"These rules admit {unscored:,} documents that have no score yet; run the pipeline with them")
     (selected,) = select(lambda: [documents], rules, scored=bool(scored.any()))[0]()
-    return pd.Series(np.array(LABELS, object)[selected.reasons], index=table.index, name="drop_reason", dtype="str")
+    return pd.Series(named(selected.reasons, names).to_pylist(), index=table.index, name="drop_reason", dtype="str")
 
 
-def _found(table: pd.DataFrame, reasons: list[Reason]) -> np.ndarray:
-    return table["drop_reason"].map({reason.label: reason for reason in reasons}).fillna(0).to_numpy(np.uint8, True)
-
-
-def _numbers(table: pd.DataFrame, name: str) -> np.ndarray:
+def _column(table: pd.DataFrame, name: str) -> pd.Series:
     for column in (FIELD + name, name.removeprefix(SIGNAL)):
         if column in table:
-            return table[column].to_numpy(float)
+            return table[column]
     raise ValueError(f"The table has no column '{name}'; a field of the records is there once a run's rules name it")

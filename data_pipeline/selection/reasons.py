@@ -1,52 +1,41 @@
-"""Why a record is dropped. The first rule that applies, in this order, gives the reason."""
+"""Why a record is dropped. A reason is a name, and any step may bring its own."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+KEPT = 0
+"""In arrays a reason is its place in a list of names, which `in_order` gives. This one comes first in each."""
 
 
-class Reason(IntEnum):
-    """The numbers are stored in intermediate files; users see the names, in lower case."""
+class Fault(IntEnum):
+    """What reading finds wrong with a record. These numbers are stored, and have the same place in every list."""
 
-    KEPT = 0
     UNREADABLE = 1
     NO_TEXT_FIELD = 2
     EMPTY = 3
     DUPLICATE = 4
-    LANGUAGE = 14
-    GOPHER_QUALITY = 15
-    GOPHER_REPETITION = 16
-    C4 = 17
-    CONTAMINATED = 18
-    NEAR_DUPLICATE = 19
-    TOO_SHORT = 5
-    TOO_LONG = 6
-    COLUMN_MISSING = 20
-    COLUMN_LOW = 21
-    COLUMN_HIGH = 22
-    NON_FINITE_SCORE = 7
-    PERPLEXITY_LOW = 8
-    PERPLEXITY_HIGH = 9
-    QUANTILE_LOW = 10
-    QUANTILE_HIGH = 11
-    GAUSSIAN = 12
-    TOKEN_BUDGET = 13
-
-    @property
-    def label(self) -> str:
-        return self.name.lower()
 
 
-LABELS = [reason.label if reason else None for reason in sorted(Reason)]
-CURATION = [reason for reason in Reason if Reason.LANGUAGE <= reason <= Reason.NEAR_DUPLICATE]
-
-MEANINGS = {
+OF_READING = {
     "unreadable": "the record could not be parsed",
     "no_text_field": "the record lacks the text field",
     "empty": "no text, or only white space",
-    "duplicate": "same text as an earlier document",
+    "duplicate": "same text as another document",
+}
+BEFORE_SCORING = {
     "too_short": "below sampling.length.min",
     "too_long": "above sampling.length.max",
+    "column_missing": "has no value in a column of sampling.columns",
+    "column_low": "below a bound or band of sampling.columns",
+    "column_high": "above a bound or band of sampling.columns",
+    "column_excluded": "ruled out by `in` or `not_in` of sampling.columns",
+    "near_duplicate": "nearly the same text as an earlier document",
+}
+AFTER_SCORING = {
     "non_finite_score": "the model gave no finite perplexity",
     "perplexity_low": "at or below sampling.perplexity.min",
     "perplexity_high": "above sampling.perplexity.max",
@@ -54,26 +43,33 @@ MEANINGS = {
     "quantile_high": "above the band of sampling.quantiles",
     "gaussian": "not drawn by sampling.gaussian",
     "token_budget": "not drawn within sampling.token_budget",
-    "language": "not in one of curation.language.keep",
-    "gopher_quality": "breaks a rule of curation.gopher_quality",
-    "gopher_repetition": "breaks a rule of curation.gopher_repetition",
-    "c4": "breaks a rule of curation.c4",
-    "contaminated": "shares a passage with an evaluation set",
-    "near_duplicate": "nearly the same text as an earlier document",
-    "column_missing": "has no number in a column of sampling.columns",
-    "column_low": "below a bound or band of sampling.columns",
-    "column_high": "above a bound or band of sampling.columns",
 }
+MEANINGS = OF_READING | BEFORE_SCORING | AFTER_SCORING
 
 
-def tally(reasons: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """The records, or their weights, added up by reason."""
-    return np.bincount(reasons, weights, len(Reason)).astype(np.int64)
+def in_order(of_steps: Iterable[str] = ()) -> tuple[str, ...]:
+    """All reasons in the order in which they apply, with those that steps bring after the faults of reading."""
+    own = dict.fromkeys(name for name in of_steps if name not in MEANINGS)
+    return ("kept", *OF_READING, *own, *BEFORE_SCORING, *AFTER_SCORING)
 
 
-def dropped_in(counts: np.ndarray) -> dict[str, int]:
-    return {reason.label: int(counts[reason]) for reason in Reason if reason and counts[reason]}
+def numbered(reasons: pa.ChunkedArray, names: Sequence[str]) -> np.ndarray:
+    """From names, null for a record that is kept, to their places in `names`."""
+    places = pc.index_in(reasons, value_set=pa.array(names))
+    if places.null_count != reasons.null_count:
+        raise ValueError(f"Not declared as drop reasons: {set(reasons.drop_null().to_pylist()) - set(names)}")
+    return places.fill_null(KEPT).to_numpy().astype(np.uint8)
 
 
-def list_dropped(dropped: dict[str, int]) -> str:
-    return "; ".join(f"{count:,} {label} ({MEANINGS[label]})" for label, count in dropped.items())
+def named(reasons: np.ndarray, names: Sequence[str]) -> pa.Array:
+    """The inverse of `numbered`."""
+    return pa.array([None, *names[1:]], pa.string()).take(reasons)
+
+
+def dropped_in(counts: np.ndarray, names: Sequence[str]) -> dict[str, int]:
+    """`counts` has a number for each of the first `names`."""
+    return {name: int(count) for name, count in zip(names[1:], counts[1:], strict=False) if count}
+
+
+def list_dropped(dropped: Mapping[str, int], meanings: Mapping[str, str]) -> str:
+    return "; ".join(f"{count:,} {name} ({meanings[name]})" for name, count in dropped.items())

@@ -1,16 +1,19 @@
 """Applies the sampling settings to one source's documents. Only a block of them is in memory at a time."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from data_pipeline.config.sampling import AFTER_SCORING, ColumnBounds, Sampling
 from data_pipeline.selection.budget import within_budget
 from data_pipeline.selection.chance import draw
-from data_pipeline.selection.documents import Blocks, Documents, kept_values, then
-from data_pipeline.selection.reasons import Reason
+from data_pipeline.selection.documents import Blocks, Documents, kept_values, then, with_delegates
+from data_pipeline.selection.lists import Listed
+from data_pipeline.selection.reasons import KEPT, Fault
 from data_pipeline.selection.summary import Cut
 from data_pipeline.store.spill import on_disk
 
@@ -23,26 +26,26 @@ def screen(blocks: Blocks, rules: Sampling, scratch: Path | None = None) -> tupl
     """Applies the rules that need no score. What they keep is what gets scored."""
     lengths = _cuts(
         "tokens",
-        (Reason.TOO_SHORT, rules.length.min or None, False, "length.min"),
-        (Reason.TOO_LONG, rules.length.max, True, "length.max"),
+        ("too_short", rules.length.min or None, False, "length.min"),
+        ("too_long", rules.length.max, True, "length.max"),
     )
-    blocks = then(blocks, lambda documents: _apply(lengths, _sound(documents, rules)))
+    unscreened = blocks if rules.drop_duplicates else then(blocks, _with_copies)
+    blocks = then(unscreened, lambda documents: _apply(lengths, _sound(documents)))
     bounded = {name: bounds for name, bounds in rules.bounded.items() if name != AFTER_SCORING}
     cuts = [cut for name, bounds in bounded.items() for cut in _column_cuts(blocks, name, bounds, scratch)]
-
-    def step(documents: Documents) -> Documents:
-        for name in bounded:
-            documents = documents.without(~np.isfinite(documents[name]), Reason.COLUMN_MISSING)
-        return _apply(cuts, documents)
-
-    return then(blocks, step), lengths + cuts
+    apply_columns = _column_rules(bounded, cuts)
+    if rules.drop_duplicates and bounded:
+        blocks = partial(_first_copy_to_pass, unscreened, lambda d: apply_columns(_apply(lengths, _sound(d))), scratch)
+    else:
+        blocks = then(blocks, apply_columns)
+    return then(blocks, lambda documents: _judged(documents, documents.late_verdicts)), lengths + cuts
 
 
 def select(blocks: Blocks, rules: Sampling, *, scored: bool, scratch: Path | None = None) -> tuple[Blocks, list[Cut]]:
     """The blocks with each record's final reason, and where the cuts fell. Unscored, no rule on perplexity applies."""
     blocks, cuts = screen(blocks, rules, scratch)
     if scored:
-        blocks = then(blocks, lambda d: d.without(~np.isfinite(d["perplexity"]), Reason.NON_FINITE_SCORE))
+        blocks = then(blocks, lambda d: d.without(~np.isfinite(d["perplexity"]), "non_finite_score"))
         bounds = rules.bounded.get(AFTER_SCORING)
         later = _column_cuts(blocks, AFTER_SCORING, bounds, scratch) if bounds else []
         with on_disk(kept_values(blocks, "perplexity"), scratch) as values:
@@ -63,10 +66,10 @@ def perplexity_cuts(scored: np.ndarray, rules: Sampling) -> list[Cut]:
     at_low, at_high = _quantiles(scored, rules.quantiles)
     return _cuts(
         "perplexity",
-        (Reason.PERPLEXITY_LOW, rules.perplexity.min or None, False, "perplexity.min"),
-        (Reason.PERPLEXITY_HIGH, rules.perplexity.max, True, "perplexity.max"),
-        (Reason.QUANTILE_LOW, at_low if low > 0 else None, False, f"quantile {low:g}"),
-        (Reason.QUANTILE_HIGH, at_high if high < 1 else None, True, f"quantile {high:g}"),
+        ("perplexity_low", rules.perplexity.min or None, False, "perplexity.min"),
+        ("perplexity_high", rules.perplexity.max, True, "perplexity.max"),
+        ("quantile_low", at_low if low > 0 else None, False, f"quantile {low:g}"),
+        ("quantile_high", at_high if high < 1 else None, True, f"quantile {high:g}"),
     )
 
 
@@ -82,12 +85,45 @@ def gaussian_bands(quartiles: np.ndarray, keys: np.ndarray, rules: Sampling) -> 
     return median / factor, median * factor
 
 
-def _sound(documents: Documents, rules: Sampling) -> Documents:
-    """Without what reading, tokenizing and curation rule out."""
-    if not rules.drop_duplicates:
-        documents = replace(documents, reasons=documents.reasons * (documents.reasons != Reason.DUPLICATE))
-    documents = documents.without(documents.tokens == 0, Reason.EMPTY)
-    return documents if documents.curated is None else documents.without(documents.curated != 0, documents.curated)
+def _with_copies(documents: Documents) -> Documents:
+    return replace(documents, reasons=documents.reasons * (documents.reasons != Fault.DUPLICATE))
+
+
+def _sound(documents: Documents) -> Documents:
+    """Without what reading, tokenizing and the steps rule out."""
+    return _judged(documents.without(documents.tokens == 0, "empty"), documents.verdicts)
+
+
+def _judged(documents: Documents, verdicts: np.ndarray | None) -> Documents:
+    return documents if verdicts is None else documents.without(verdicts != KEPT, verdicts)
+
+
+def _column_rules(bounded: dict[str, ColumnBounds], cuts: list[Cut]) -> Callable[[Documents], Documents]:
+    lists = [(name, side, Listed(name, given)) for name, rule in bounded.items() for side, given in rule.lists.items()]
+
+    def apply(documents: Documents) -> Documents:
+        values: dict[str, Any] = {
+            name: documents.texts[name] if name in documents.texts else documents[name] for name in bounded
+        }
+        for name, rule in bounded.items():
+            if rule.needs_numbers or rule.in_ is not None:  # No value is in `not_in` where there is none.
+                known = values[name].is_valid().to_numpy() if name in documents.texts else np.isfinite(values[name])
+                documents = documents.without(~known, "column_missing")
+        documents = _apply(cuts, documents)
+        for name, side, listed in lists:
+            documents = documents.without(listed.holds(values[name]) == (side == "not_in"), "column_excluded")
+        return documents
+
+    return apply
+
+
+def _first_copy_to_pass(
+    blocks: Blocks, apply: Callable[[Documents], Documents], scratch: Path | None
+) -> Iterator[Documents]:
+    """Copies of a text can differ in their fields, so the one that stays is the first that the rules keep."""
+    for documents, delegates in with_delegates((apply(_with_copies(each)) for each in blocks()), scratch):
+        is_copy = documents.is_copy & (documents.records != delegates)
+        yield replace(documents, reasons=np.where(is_copy, Fault.DUPLICATE, documents.reasons).astype(np.uint8))
 
 
 def _column_cuts(blocks: Blocks, name: str, bounds: ColumnBounds, scratch: Path | None) -> list[Cut]:
@@ -98,10 +134,10 @@ def _column_cuts(blocks: Blocks, name: str, bounds: ColumnBounds, scratch: Path 
                 at_low, at_high = _quantiles(values, bounds.quantiles)
     return _cuts(
         name,
-        (Reason.COLUMN_LOW, bounds.min, False, f"{name}.min"),
-        (Reason.COLUMN_HIGH, bounds.max, True, f"{name}.max"),
-        (Reason.COLUMN_LOW, at_low if low > 0 else None, False, f"{name}, quantile {low:g}"),
-        (Reason.COLUMN_HIGH, at_high if high < 1 else None, True, f"{name}, quantile {high:g}"),
+        ("column_low", bounds.min, False, f"{name}.min"),
+        ("column_high", bounds.max, True, f"{name}.max"),
+        ("column_low", at_low if low > 0 else None, False, f"{name}, quantile {low:g}"),
+        ("column_high", at_high if high < 1 else None, True, f"{name}, quantile {high:g}"),
     )
 
 
@@ -110,9 +146,9 @@ def _quantiles(values: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
     return np.quantile(values, shares, overwrite_input=True)
 
 
-def _cuts(column: str, *candidates: tuple[Reason, float | None, bool, str]) -> list[Cut]:
+def _cuts(column: str, *candidates: tuple[str, float | None, bool, str]) -> list[Cut]:
     return [
-        Cut(reason.label, column, float(value), drops_above, setting)
+        Cut(reason, column, float(value), drops_above, setting)
         for reason, value, drops_above, setting in candidates
         if value is not None
     ]
@@ -120,12 +156,12 @@ def _cuts(column: str, *candidates: tuple[Reason, float | None, bool, str]) -> l
 
 def _apply(cuts: list[Cut], documents: Documents) -> Documents:
     for cut in cuts:
-        reason, values = Reason[cut.reason.upper()], documents[cut.column]
-        below = values <= cut.value if reason == Reason.PERPLEXITY_LOW else values < cut.value
+        reason, values = cut.reason, documents[cut.column]
+        below = values <= cut.value if reason == "perplexity_low" else values < cut.value
         documents = documents.without(values > cut.value if cut.drops_above else below, reason)
     return documents
 
 
 def _gaussian(quartiles: np.ndarray, rules: Sampling, documents: Documents) -> Documents:
     low, high = gaussian_bands(quartiles, documents.keys, rules)
-    return documents.without((documents["perplexity"] < low) | (documents["perplexity"] > high), Reason.GAUSSIAN)
+    return documents.without((documents["perplexity"] < low) | (documents["perplexity"] > high), "gaussian")

@@ -57,6 +57,8 @@ class Selection(Struct, frozen=True):
     findings: list[str] = []
     """Curation's counts."""
     landmarks: list[Landmark] = []
+    reasons: tuple[str, ...] = ()
+    """The names of the numbers under which each record's reason is stored."""
 
     @property
     def dropped(self) -> dict[str, int]:

@@ -1,1 +1,1 @@
-"""One plain function for each asset: what is stale, what to compute, what to publish."""
+"""The pipeline's steps: what is stale, what to compute, and what to publish. `steps.py` lists them all."""

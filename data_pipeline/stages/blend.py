@@ -1,71 +1,114 @@
 """`training_blend`: Megatron's data arguments for all sources, published only when every one is up to date."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
 from data_pipeline.config.blend import SPLITS, capped, limit_of
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
-from data_pipeline.formats.published import BLEND, BLEND_MANIFEST, Blend, Dataset, Ingredient
-from data_pipeline.stages.build import VERSIONS, look_at
-from data_pipeline.stages.status import why_stale
+from data_pipeline.formats.published import DATA_ARGS, PER_SPLIT_DATA_ARGS, Blend, Dataset, Ingredient
+from data_pipeline.stages.context import Context
+from data_pipeline.stages.publication import Publication
+from data_pipeline.stages.step import Asset
 from data_pipeline.store.fingerprint import fingerprint
-from data_pipeline.store.manifests import encode_manifest, load_manifest
-from data_pipeline.store.output import claim, open_output
 from data_pipeline.store.place import Place
 
-DATA_ARGS = f"{BLEND}/data_args.txt"
-PER_SPLIT_DATA_ARGS = f"{BLEND}/per_split_data_args.json"
-BLEND_PLOT = f"{BLEND}/sources.png"
+TRAINING_BLEND = Asset(
+    "training_blend",
+    "Megatron's data arguments for all sources. Skipped while any is out of date.",
+    icon="megatron",
+    in_report=True,
+)
 
 
-@dataclass(frozen=True)
-class Waiting:
-    sources: dict[str, str]
-    """Why each is not up to date."""
+class PublishBlend(Publication[Blend]):
+    name, summary_type, asset = "blend", Blend, TRAINING_BLEND
 
-    def __str__(self) -> str:
-        return "waiting for " + "; ".join(f"{name} ({why})" for name, why in self.sources.items())
+    def __init__(self, context: Context, datasets: Sequence[Publication[Dataset]]) -> None:
+        super().__init__(context, *datasets)
+        self.datasets, self.plot = datasets, context.home / "sources.png"
 
+    def key(self) -> dict[str, Any]:
+        settings, mixing = self.context.settings, {"weight", "max_epochs", "use_for"}
+        sources = {name: source.model_dump(include=mixing) for name, source in settings.sources.items()}
+        return {"blend": settings.blend, "sources": sources, "the order of sources": list(sources)}
 
-def wanted_blend(settings: Pipeline) -> Blend | Waiting:
-    """The blend that the published datasets call for."""
-    if not settings.sources:
-        return Waiting({"a source of text": "there is none"})
-    datasets, waiting = [], {}
-    for name in settings.sources:
-        build = look_at(settings, name)
-        try:
-            reasons = why_stale(build)
-        except UserError as error:
-            reasons = [str(error)]
-        if reasons or not (dataset := build.published()):
-            waiting[name] = ", ".join(reasons)
-        else:
-            datasets.append(dataset)
-    return Waiting(waiting) if waiting else mix(datasets, settings)
+    def run(self, name: str) -> Blend:
+        from data_pipeline.reports.mix import draw_mix
+
+        root, blend = self.context.root, mix([need.ensure() for need in self.datasets], self.context.settings)
+        if any(character.isspace() for character in str(root)):
+            raise UserError(
+                f"Megatron splits data_args.txt at white space, so it cannot name datasets in '{root}'. "
+                "They are built: move that folder to a path without spaces, set `output`, and run again."
+            )
+        self.plot.update(draw_mix(blend))
+        for file, content in _arguments(root, blend).items():
+            (root / file).update(content)
+        return blend
+
+    def is_usable(self, blend: Blend) -> bool:
+        """Its files are written in place, so a stored summary does not vouch for them."""
+        return False
+
+    def is_whole(self, blend: Blend) -> bool:
+        return not self._altered(blend) and bool(self.plot.size())
+
+    def verify(self, blend: Blend) -> list[str]:
+        """Whether the data arguments lead a trainer to the current datasets."""
+        if altered := self._altered(blend):
+            return [f"{altered[0]} was altered, or written before the folder was moved"]
+        blended = {part.source: part.prefix for part in blend.sources}
+        current = {dataset.source: dataset.prefix for need in self.datasets if (dataset := need.published())}
+        others = ", ".join(name for name in blended | current if blended.get(name) != current.get(name))
+        return [f"{self.context.root / DATA_ARGS} does not name the current dataset of {others}"] if others else []
+
+    def is_missed(self) -> bool:
+        return bool((self.context.root / DATA_ARGS).size())
+
+    def remedy(self, blend: Blend) -> str:
+        return "`data-pipeline run` publishes it anew."
+
+    def shown(self, blend: Blend) -> tuple[str, Place]:
+        return "Blend", self.context.root / DATA_ARGS
+
+    def facts(self, blend: Blend) -> dict[str, Any]:
+        root, shown = self.context.root, ("source", "split", "tokens", "drawn")
+        rows = [
+            {key: getattr(part, key) for key in shown}
+            | {"share": round(part.share, 4), "epochs": round(part.epochs, 3)}
+            for part in blend.sources
+        ]
+        facts = {"tokens": blend.tokens, "tokens drawn": blend.drawn, "mix": rows, "caution": blend.caution}
+        files = {"data args": root / DATA_ARGS, "per-split data args": root / PER_SPLIT_DATA_ARGS}
+        return facts | files | {"plot: sources": self.plot.read()}
+
+    def _altered(self, blend: Blend) -> list[Place]:
+        root = self.context.root
+        return [root / file for file, content in _arguments(root, blend).items() if (root / file).read() != content]
 
 
 def mix(datasets: list[Dataset], settings: Pipeline) -> Blend:
-    own = settings.sources
-    by_split = {split: [dataset for dataset in datasets if own[dataset.source].use_for == split] for split in SPLITS}
+    given = settings.sources
+    by_split = {split: [dataset for dataset in datasets if given[dataset.source].use_for == split] for split in SPLITS}
     shares = {name: share for group in by_split.values() for name, share in _shares(group, settings).items()}
     training = by_split["train"]
-    caps = {dataset.source: own[dataset.source].max_epochs or settings.blend.max_epochs for dataset in training}
+    caps = {dataset.source: given[dataset.source].max_epochs or settings.blend.max_epochs for dataset in training}
     limits = [limit_of(dataset.tokens, caps[dataset.source]) for dataset in training]
     total = sum(dataset.tokens for dataset in training)
     budget = settings.blend.token_budget or min(total, sum(limits))
     shares |= zip(caps, capped([shares[name] for name in caps], budget, limits, "blend.token_budget"), strict=True)
     sources = []
     for dataset in datasets:
-        name, split = dataset.source, own[dataset.source].use_for
+        name, split = dataset.source, given[dataset.source].use_for
         epochs = shares[name] * budget / dataset.tokens if split == "train" else 0.0
         counts = dataset.kept, dataset.tokens
         sources.append(Ingredient(name, dataset.prefix, *counts, shares[name], epochs, split, caps.get(name)))
     token_budget = settings.blend.token_budget
-    return Blend(_fingerprint(sources, token_budget), total, sources, token_budget, PER_SPLIT_DATA_ARGS)
+    return Blend(_fingerprint(sources, token_budget), total, sources, token_budget)
 
 
 def _shares(datasets: list[Dataset], settings: Pipeline) -> dict[str, float]:
@@ -80,61 +123,17 @@ def _shares(datasets: list[Dataset], settings: Pipeline) -> dict[str, float]:
 
 
 def _fingerprint(sources: list[Ingredient], token_budget: int | None) -> str:
-    """Settings at their defaults leave no trace, so that a blend keeps its name when a setting is added."""
-    unset = {"split": "train", "max_epochs": None}
+    """Retro's saved loader states hold it. A field at its default leaves no trace, so that a new one changes none."""
+    defaults = {field.name: field.default for field in msgspec.structs.fields(Ingredient)}
     stated = [
-        {key: value for key, value in fields.items() if key != "drawn" and (key, value) not in unset.items()}
-        for fields in map(msgspec.structs.asdict, sources)
+        {
+            key: value
+            for key, value in msgspec.structs.asdict(source).items()
+            if key != "drawn" and value != defaults[key]
+        }
+        for source in sources
     ]
-    return fingerprint(VERSIONS["blend"], stated, *([token_budget] if token_budget else []))
-
-
-def is_published(settings: Pipeline, blend: Blend) -> bool:
-    root = open_output(settings.output)
-    stored = load_manifest(root / BLEND_MANIFEST, Blend)
-    return (
-        stored is not None
-        and stored.fingerprint == blend.fingerprint
-        and not _altered(root, stored)
-        and bool((root / BLEND_PLOT).size())
-    )
-
-
-def check_blend(settings: Pipeline) -> list[str]:
-    """Whether the data arguments, if there are any, lead a trainer to the current datasets. Needs no raw file."""
-    root = open_output(settings.output)
-    if (root / DATA_ARGS).read() is None:
-        return []
-    blend = load_manifest(root / BLEND_MANIFEST, Blend)
-    altered = _altered(root, blend) if blend else [DATA_ARGS]
-    if altered or not blend:
-        return [f"{root / altered[0]} was altered, or written before the folder was moved"]
-    blended = {part.source: part.prefix for part in blend.sources}
-    current = {name: dataset.prefix for name in settings.sources if (dataset := look_at(settings, name).published())}
-    others = [name for name in blended | current if blended.get(name) != current.get(name)]
-    return [f"{root / DATA_ARGS} does not name the current dataset of {', '.join(others)}"] if others else []
-
-
-def publish_blend(settings: Pipeline) -> Blend | Waiting:
-    with claim(settings.output, BLEND, wait=True) as root:
-        blend = wanted_blend(settings)
-        if isinstance(blend, Blend) and (not is_published(settings, blend) or _altered(root, blend)):
-            from data_pipeline.reports.mix import draw_mix
-
-            if any(character.isspace() for character in str(root)):
-                raise UserError(
-                    f"Megatron splits data_args.txt at white space, so it cannot name datasets in '{root}'. "
-                    "They are built: move that folder to a path without spaces, set `output`, and run again."
-                )
-            (root / BLEND_PLOT).update(draw_mix(blend))
-            for name, content in _arguments(root, blend).items():
-                (root / name).update(content)
-            (root / BLEND_MANIFEST).update(encode_manifest(blend))
-        return blend
-
-
-def _altered(root: Place, blend: Blend) -> list[str]:
-    return [name for name, content in _arguments(root, blend).items() if (root / name).read() != content]
+    return fingerprint(PublishBlend.version, stated, *filter(None, [token_budget]))
 
 
 def _arguments(root: Place, blend: Blend) -> dict[str, bytes]:
@@ -142,8 +141,6 @@ def _arguments(root: Place, blend: Blend) -> dict[str, bytes]:
     lines = {
         split: [f"{source.share!r} {root / source.prefix}" for source in blend.sources_for(split)] for split in SPLITS
     }
-    files = {DATA_ARGS: "".join(f"{line}\n" for line in lines["train"])}
-    if blend.per_split_data_args:
-        lists = {split: " ".join(own).split() or None for split, own in lines.items()}
-        files[blend.per_split_data_args] = json.dumps(lists, indent=2) + "\n"
-    return {name: text.encode() for name, text in files.items()}
+    lists = {split: " ".join(entries).split() or None for split, entries in lines.items()}
+    files = {DATA_ARGS: "\n".join(lines["train"]), PER_SPLIT_DATA_ARGS: json.dumps(lists, indent=2)}
+    return {name: f"{text}\n".encode() for name, text in files.items()}

@@ -1,111 +1,69 @@
-"""Finds what a source no longer needs. Only files in folders that the pipeline itself fills are ever named."""
+"""Finds what an output no longer needs. Only what is named by a fingerprint, in the pipeline's folders, counts."""
 
-from collections.abc import Callable
-
-from data_pipeline.config.exports import Exports
-from data_pipeline.config.sampling import FIELD
+from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
-from data_pipeline.formats.published import Dataset
-from data_pipeline.stages.blend import DATA_ARGS, PER_SPLIT_DATA_ARGS
-from data_pipeline.stages.build import Build
-from data_pipeline.stages.curation.signals import unused_signals
-from data_pipeline.stages.exports.published import Export, export_name, pointer_of, wanted_exports
-from data_pipeline.stages.home import SourceHome
-from data_pipeline.stages.multimodal.source import MediaBuild
-from data_pipeline.stages.results import Encoded, Files
-from data_pipeline.stages.status import changed_settings, differences, encoded_name, why_stale
-from data_pipeline.stages.text.fields import field_folder
-from data_pipeline.stages.text.reference_model import scores_folder
-from data_pipeline.stages.tokenizers import model_tokenizer, training_tokenizer
-from data_pipeline.store.manifests import load_manifest
-from data_pipeline.store.output import all_but
+from data_pipeline.stages.build import look_at
+from data_pipeline.stages.context import VARIANTS, WORK, Context
+from data_pipeline.stages.provenance import PROVENANCE, load_provenance
+from data_pipeline.stages.publication import Publication
+from data_pipeline.stages.status import why_stale
+from data_pipeline.store.fingerprint import fingerprints_in, is_fingerprint
+from data_pipeline.store.output import all_but, was_abandoned
 from data_pipeline.store.place import Place
 
+SCORES = "scores"
 
-def unused(build: Build, *, scores: bool = False) -> dict[str, list[Place]]:
-    """Files and folders by kind. With `scores`, also the scores of other models and windows, which are dear to redo."""
-    dataset, last = build.published(), build.last_read()
-    if not dataset:
-        _refuse_unpublished_versions(build)
-        return {}
-    _refuse_changes(changed_settings(build, dataset))
-    # The blend may still name an older version.
-    blend = b"".join((build.root / name).read() or b"" for name in (DATA_ARGS, PER_SPLIT_DATA_ARGS)).decode(
-        errors="replace"
+
+def old_versions(context: Context) -> dict[str, list[Place]]:
+    """Of a source's publications, or of Retro's, by kind."""
+    old: dict[str, list[Place]] = {}
+    for step in context.steps:
+        for kind, places in step.old_versions().items() if isinstance(step, Publication) else ():
+            old[kind] = old.get(kind, []) + places
+    return old
+
+
+def unfinished_sources(settings: Pipeline) -> list[str]:
+    """While there are any, files that nothing names may be the work of a run that is yet to be resumed."""
+
+    def is_unfinished(source: Context) -> bool:
+        try:
+            return bool(why_stale(source)) and (
+                bool(source.home.names()) or was_abandoned(settings.output, source.name)
+            )
+        except UserError:  # Its raw files are out of reach.
+            return bool(source.home.names())
+
+    return [name for name in settings.source_names if is_unfinished(look_at(settings, name))]
+
+
+def unused_work(output: Place, *, scores: bool) -> dict[str, list[Place]]:
+    """The shared files that no publication was made from, whether or not the settings still have its source.
+
+    With `scores`, also the scores of other models, windows and precisions, which are dear to redo.
+    """
+    roots = [output, *(output / VARIANTS / name for name in (output / VARIANTS).names())]
+    homes = [root / name for root in roots for name in root.names() if name != WORK and (root / name).is_folder()]
+    used = set[str]().union(*(_names_used(home, output / WORK / "results") for home in homes))
+    unused = []
+    for area in (output / WORK / name for name in (output / WORK).names() if name != SCORES):
+        unused += all_but(area, used)
+        unused += [
+            file
+            for name in area.names()
+            if is_fingerprint(name) and name in used
+            for file in all_but(area / name, used)
+        ]
+    return {"intermediate files": unused, "other scores": all_but(output / WORK / SCORES, used) if scores else []}
+
+
+def _names_used(home: Place, results: Place) -> set[str]:
+    """Every fingerprint in the summaries of the steps that its publications were made from, and in its pointers."""
+    made = load_provenance(home)
+    states = [state for each in made.values() for state in each.steps.values() if state.result]
+    names = {state.result for state in states}
+    pointers = [home / name for name in home.names() if name.endswith(".json") and name != PROVENANCE]
+    return names.union(
+        (state.inputs or "" for state in states),
+        *(fingerprints_in(file.read()) for file in (*pointers, *(results / f"{name}.json" for name in names))),
     )
-    versions = all_but(build.home / "datasets", {dataset.fingerprint})
-    found = {"old datasets": [version for version in versions if f"/datasets/{version.name}/" not in blend]}
-    found["old exports"] = [old for kind in Exports.model_fields for old in _old_exports(build, kind, dataset)]
-    if last and _is_up_to_date(lambda: why_stale(build)):
-        found["intermediate files"] = _intermediate(build, last)
-        if scores:
-            used = {scores_folder(build, model_tokenizer(build).spec).name} if build.model else set()
-            found["other scores"] = all_but(build.work / "scores", used)
-    return {kind: places for kind, places in found.items() if places}
-
-
-def unused_media(build: MediaBuild) -> dict[str, list[Place]]:
-    dataset, plan = build.published(), build.last_read()
-    if not dataset:
-        _refuse_unpublished_versions(build)
-        return {}
-    _refuse_changes(list(differences(dataset.settings, build.recipe)))
-    found = {"old datasets": all_but(build.home / "datasets", {dataset.fingerprint})}
-    if plan and _is_up_to_date(build.why_stale):
-        parts = {part.key for part in plan.parts}
-        shards = {path.rpartition("/")[2].partition(".")[0] for path in dataset.files}
-        used = {"records": parts, "fates": parts, "shards": shards, "totals": {plan.fingerprint}}
-        used |= {"lengths": {build.lengths.name}, f"lengths/{build.lengths.name}": shards}
-        found["intermediate files"] = [file for name in used for file in all_but(build.work / name, used[name])]
-    return {kind: places for kind, places in found.items() if places}
-
-
-def _refuse_unpublished_versions(build: SourceHome) -> None:
-    if (build.home / "datasets").names():
-        raise UserError(f"{build.home / 'current.json'} is missing or damaged. Run the pipeline before cleaning.")
-
-
-def _refuse_changes(changed: list[str]) -> None:
-    if changed:
-        raise UserError(f"What is published is not what the settings ask for ({changed[0]}). Run before cleaning.")
-
-
-def _old_exports(build: Build, kind: str, dataset: Dataset) -> list[Place]:
-    """All but the copy of the published dataset, and one that is yet to be finished."""
-    pointer, used = pointer_of(build, kind), set()
-    export = load_manifest(pointer, Export)
-    if kind in wanted_exports(build):
-        used = {export_name(build, kind, dataset)}
-    elif export and export.dataset == dataset.fingerprint:  # A run with overrides made it.
-        used = {export.fingerprint}
-    stale = [pointer] if export and export.fingerprint not in used else []
-    return stale + all_but(build.home / "exports" / kind, used)
-
-
-def _is_up_to_date(reasons: Callable[[], list[str]]) -> bool:
-    """If not, files that nothing refers to may be the work of a run that is yet to be resumed."""
-    try:
-        return not reasons()
-    except UserError:  # The raw files are gone.
-        return False
-
-
-def _intermediate(build: Build, files: Files) -> list[Place]:
-    tokenizers = [training_tokenizer(build), *([model_tokenizer(build)] if build.model else [])]
-    encodings = {encoded_name(files.corpus, tokenizer.spec.encoding) for tokenizer in tokenizers}
-    summaries = [load_manifest(build.result(f"{name}.json"), Encoded) for name in encodings]
-    folders = {summary.folder for summary in summaries if summary}
-    shards = {placed.shard.id for placed in files.shards()}
-    prints = build.fingerprints(files.corpus)
-    fields = {field_folder(build, name.removeprefix(FIELD)).name for name in build.sampling.bounded}
-    return [
-        *unused_signals(build, files),
-        *all_but(build.work / "fields", fields),
-        *(file for folder in fields for file in all_but(build.work / "fields" / folder, shards)),
-        *all_but(
-            build.work / "results", {files.corpus, prints.curation or "", prints.scores, prints.selection, *encodings}
-        ),
-        *all_but(build.work / "text", shards),
-        *all_but(build.work / "tokens", folders),
-        *(file for folder in folders for file in all_but(build.work / "tokens" / folder, shards)),
-    ]

@@ -1,56 +1,69 @@
-"""Recovers from a damaged or missing intermediate file by discarding it; the stages then make what is absent."""
+"""Recovers from a damaged or missing intermediate file by discarding it. The steps then make what is absent."""
 
 import logging
-from collections.abc import Callable
-from functools import wraps
-from typing import TypeVar
+from dataclasses import replace
+
+import msgspec
 
 from data_pipeline.errors import DamagedFile, UserError
-from data_pipeline.stages.build import Build
-from data_pipeline.stages.home import SourceHome
-from data_pipeline.store.tables import is_intact
+from data_pipeline.stages.publication import Waiting
+from data_pipeline.stages.step import Step, Summary, with_needs
+from data_pipeline.store.fingerprint import checksum, fingerprints_in
+from data_pipeline.store.place import Place
+from data_pipeline.store.tables import DamagedTable, is_intact
 
 log = logging.getLogger(__name__)
 
-Home = TypeVar("Home", bound=SourceHome)
-Result = TypeVar("Result")
 
-
-def repairing(discard: Callable[[Home], None]) -> Callable[[Callable[[Home], Result]], Callable[[Home], Result]]:
-    """Has a stage rebuild what turns out to be damaged, and makes a failing disk one clear message."""
-
-    def decorate(compute: Callable[[Home], Result]) -> Callable[[Home], Result]:
-        @wraps(compute)
-        def repaired(build: Home) -> Result:
+def ensure_with_repair(step: Step[Summary]) -> Summary:
+    """Also makes a failing disk one clear message."""
+    met: list[str] = []
+    try:
+        while True:
             try:
-                try:
-                    return compute(build)
-                except DamagedFile as error:
-                    log.warning("%s: %s; rebuilding it", build.name, error)
-                    discard(build)
-                    return compute(build)
-            except OSError as error:
-                where = error.filename or build.root.staging
-                raise UserError(f"{where}: {error.strerror or error}. The published dataset is untouched.") from error
-
-        return repaired
-
-    return decorate
-
-
-def stage(compute: Callable[[Build], Result]) -> Callable[[Build], Result]:
-    """A stage of a text source."""
-    return repairing(discard_damaged)(compute)
+                return step.ensure()
+            except DamagedFile as error:
+                if str(error) in met:
+                    raise
+                log.warning("%s: %s; rebuilding it", step.context.name, error)
+                _discard(step, error, check_all=not met)
+                met.append(str(error))
+    except Waiting:
+        if met:  # The file was another source's.
+            raise UserError(f"{met[0]}. It was discarded: run again, which makes only what is missing.") from None
+        raise
+    except OSError as error:
+        where = error.filename or step.context.output.staging
+        raise UserError(f"{where}: {error.strerror or error}. The published dataset is untouched.") from error
 
 
-def discard_damaged(build: Build) -> None:
-    """Checks every stored table, because damage seldom comes alone."""
-    # Summaries vouch for the shards, and are cheap to make again from them.
-    for folder in ("results", "receipts"):
-        (build.work / folder).remove()
-    tables = {file: size for file, size in build.work.files().items() if file.name.endswith(".parquet")}
-    with build.track("checking stored files", sum(tables.values()), "bytes") as meter:
-        for file, size in tables.items():
-            if not is_intact(file):
+def _discard(step: Step, error: DamagedFile, *, check_all: bool) -> None:
+    """Damage seldom comes alone, so all files that the steps' summaries name are checked. Other sources' are not."""
+    context, names = step.context, set()
+    for need in _every_need(step):
+        name, summary = need.forget()
+        names |= {name} | fingerprints_in(msgspec.json.encode(summary))
+        if name:  # A summary vouches for its files, and is cheap to make again from them.
+            context.result(f"{name}.json").remove()
+    suspects = context.work.files() if check_all else {}
+    suspects = {file: size for file, size in suspects.items() if file.name.partition(".")[0] in names}
+    if isinstance(error, DamagedTable):
+        suspects.setdefault(replace(context.output, path=error.path), 0)
+    with context.track("checking stored files", sum(suspects.values()), "bytes") as meter:
+        for file, size in suspects.items():
+            if not _is_sound(file):
                 file.remove()
             meter.advance(size)
+
+
+def _every_need(step: Step) -> list[Step]:
+    """With each that several steps need, as often as they do: each may remember something of its own."""
+    return [step, *(need for each in with_needs([step]) for need in each.needs)]
+
+
+def _is_sound(file: Place) -> bool:
+    """A table holds digests of its values, and a tar is named by its checksum."""
+    if not file.name.endswith(".tar"):
+        return not file.name.endswith(".parquet") or is_intact(file)
+    with file.open() as stream:
+        return checksum(stream).startswith(file.name.removesuffix(".tar"))

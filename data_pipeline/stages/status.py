@@ -1,124 +1,69 @@
-"""Whether a source is up to date, and if not, why. Reads only listings and manifests, and changes nothing."""
+"""What is left to do, and why, as `run`, `plan` and the sensor all ask it. Changes nothing."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any, TypeVar
+import re
+from collections import defaultdict
 
-from data_pipeline.formats.published import DATASET_MANIFEST, Dataset, Published
-from data_pipeline.progress import counted
-from data_pipeline.readers.listing import RawFile
-from data_pipeline.stages.build import VERSIONS, Build
-from data_pipeline.stages.home import SourceHome
-from data_pipeline.stages.results import Corpus, Files
-from data_pipeline.store.fingerprint import fingerprint, is_fingerprint
-from data_pipeline.store.place import Place
+import msgspec
 
-NAMES_SHOWN = 3
-
-Version = TypeVar("Version", bound=Published)
+from data_pipeline.config.pipeline import Pipeline
+from data_pipeline.stages.build import look_at
+from data_pipeline.stages.context import Context
+from data_pipeline.stages.provenance import plain
+from data_pipeline.stages.publication import Publication
+from data_pipeline.stages.step import Step
+from data_pipeline.stages.steps import shared_owners
+from data_pipeline.store.fingerprint import fingerprint
 
 
-def encoded_name(corpus: str, encoding: str) -> str:
-    return fingerprint(VERSIONS["tokenize"], corpus, encoding)
+def steps_in(context: Context, asset: str) -> list[Step]:
+    return [step for step in context.steps if step.is_on and step.asset and step.asset.name == asset]
 
 
-def is_whole(root: Place, dataset: Published) -> bool:
-    sizes = {path: stored.size for path, stored in dataset.files.items()}
-    manifest = root / dataset.folder / DATASET_MANIFEST
-    return bool(manifest.size()) and all((root / path).size() == size for path, size in sizes.items())
+def publications(context: Context) -> list[Publication]:
+    """Those that the settings ask for. A source's first is its dataset."""
+    return [step for step in context.steps if step.is_on and isinstance(step, Publication)]
 
 
-def why_stale(build: Build) -> list[str]:
-    """Empty if the published dataset is what a run would publish now."""
-    _ = build.raw_state, build.recipe  # Either may be a user's error, published or not.
-    return why_not_current(build, build.published(), partial(_changes, build))
+def why_stale(context: Context) -> list[str]:
+    """Empty if all that is published of it is what a run would publish now."""
+    return list(dict.fromkeys(reason for publication in publications(context) for reason in publication.why()))
 
 
-def why_not_current(home: SourceHome, dataset: Version | None, changes: Callable[[Version], list[str]]) -> list[str]:
-    """For a source of either kind. `changes` compares its dataset with its files and settings."""
-    if not dataset:
-        return ["nothing is published yet"]
-    if dataset.source != home.name:
-        return [f"it was published as '{dataset.source}'"]
-    damage = [] if is_whole(home.root, dataset) else ["files of the published dataset are missing or damaged"]
-    return changes(dataset) + damage
+def waiting_for(context: Context) -> dict[str, str]:
+    """The sources that hold up the blend or Retro, and why each is out of date."""
+    return publications(context)[-1].waiting_for()
 
 
-def _changes(build: Build, dataset: Dataset) -> list[str]:
-    last, reasons = build.last_read(), changed_settings(build, dataset)
-    if not last:
-        reasons.append("the record of its files is gone")
-    elif last.raw_state != build.raw_state:
-        if last.options == build.options and dataset.reading.get("limit") == build.source.limit:
-            reasons += _changed_files(build, last)
-        reasons = reasons or ["its files were last read with other settings, or changed beyond its limit"]
-    elif not reasons and dataset.fingerprint != build.fingerprints(last.corpus).dataset:
-        reasons.append("the files as last read are not published")
-    if dataset.dropped.get("unreadable", 0) / dataset.read > build.source.max_unreadable:
-        reasons.append("more of its records are unreadable than max_unreadable allows")
-    return reasons
+def why_shared_stale(settings: Pipeline) -> list[str]:
+    """Why the blend or Retro need a run of their own. Empty while they wait for a source."""
+    for shared in (look_at(settings, name) for name in shared_owners(settings)):
+        if reasons := why_stale(shared):
+            return [] if waiting_for(shared) else [f"{shared.name.lstrip('_')}: {reason}" for reason in reasons]
+    return []
 
 
-def changed_settings(build: Build, dataset: Dataset) -> list[str]:
-    """Needs no raw file."""
-    reading = {key: value for key, value in dataset.reading.items() if key != "commit"}
-    return list(differences(reading | dataset.settings, build.source.stated() | build.recipe))
+def notices(context: Context) -> list[str]:
+    return [notice for step in context.steps if step.is_on for notice in step.notices()]
 
 
-def notices(build: Build, corpus: Corpus | None = None) -> list[str]:
-    """Where the dataset differs from what the user may expect of the source and the rules."""
-    skipped, found = build.listing.skipped, []
-    if skipped:
-        shown = some([f"{name} ({why})" for name, why in skipped.items()])
-        found.append(f"{counted(len(skipped), 'file')} not read: {shown}")
-    stated = {"perplexity", "quantiles", "gaussian"} & set(build.sampling.model_dump(exclude_defaults=True))
-    if stated and not build.settings.scoring:
-        found.append(f"scoring is off, so these sampling rules do not apply: {', '.join(sorted(stated))}")
-    if corpus and corpus.problems:
-        found.append(f"{counted(corpus.faults['unreadable'], 'unreadable record')} set aside: {some(corpus.problems)}")
-    if corpus and (count := corpus.faults.get("no_text_field")):
-        found.append(f"{counted(count, 'record')} without the field '{build.source.text_field}' set aside")
-    return found
+def state_of(context: Context) -> str:
+    """Changes with whatever decides a source's results, and with its limits.
+
+    A name on the hub counts as it is written, since pinning it to a commit is the run's own doing.
+    """
+    steps = [step for publication in publications(context) for step in publication.lineage]
+    keys = msgspec.json.encode([(step.label, step.version, plain(step.key(), defaults=False)) for step in steps])
+    written = context.settings.model_dump(mode="json", include={"tokenizer", "scoring", "retro"})
+    own = (context.settings.sources | context.settings.multimodal_sources)[context.name].model_dump(mode="json")
+    inputs = [step.inputs() for step in steps if not isinstance(step, Publication)]
+    return fingerprint(re.sub(rb"@([0-9a-f]{40}|not used yet)", b"", keys), inputs, written, own)
 
 
-def files_to_read(build: Build, last: Files | None) -> list[RawFile]:
-    """Under a `limit`, the files that may have to be read."""
-    read = {file.name: file for file in (last.files if last else [])}
-    room, wanted = build.source.limit, []
-    for file in build.listing.files:
-        if room is not None and room <= 0:
-            break
-        if file.name not in read or read[file.name].key != build.file_key(file, room):
-            wanted.append(file)
-        if room and file.name in read:
-            room -= sum(shard.rows for shard in read[file.name].shards)
-    return wanted
-
-
-def _changed_files(build: Build, last: Files) -> list[str]:
-    before, now = {file.name for file in last.files}, {file.name for file in build.listing.files}
-    unread = [file.name for file in files_to_read(build, last)]
-    return file_changes(
-        new=[name for name in unread if name not in before],
-        changed=[name for name in unread if name in before],
-        removed=sorted(before - now),
-    )
-
-
-def file_changes(**groups: list[str]) -> list[str]:
-    return [f"{counted(len(names), f'{what} file')} ({some(names)})" for what, names in groups.items() if names]
-
-
-def some(names: list[str]) -> str:
-    return ", ".join(names[:NAMES_SHOWN]) + (", ..." if len(names) > NAMES_SHOWN else "")
-
-
-def differences(before: Any, now: Any, key: str = "") -> Iterator[str]:
-    if isinstance(before, dict) and isinstance(now, dict):
-        for name in before | now:
-            yield from differences(before.get(name), now.get(name), f"{key}.{name}".lstrip("."))
-    elif before != now and key == "curation.near_duplicates.version":
-        yield "this release has another way of finding curation.near_duplicates"
-    elif before != now:
-        shown = ["on" if isinstance(value, dict) else "unset" if value is None else value for value in (before, now)]
-        yield f"{key} changed" if is_fingerprint(str(now)) else f"{key} changed from {shown[0]} to {shown[1]}"
+def plan(context: Context) -> dict[str, list[object]]:
+    """What each asset would do, in the order of building. The context must be read-only, and is used up."""
+    pending = [step for publication in publications(context) if publication.why() for step in publication.lineage]
+    forecasts: dict[str, list[object]] = defaultdict(list)
+    for step in [step for step in context.steps if step in pending and step.asset and not step.stored()]:
+        if (forecast := step.forecast()) and forecast not in forecasts[step.asset.name]:
+            forecasts[step.asset.name].append(forecast)
+    return forecasts

@@ -1,11 +1,12 @@
 """Checks of a published dataset. Each returns the faults that it found."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from data_pipeline.errors import DamagedFile
 from data_pipeline.formats.megatron import open_index
-from data_pipeline.formats.published import Accounted, Dataset, Published, StoredFile
-from data_pipeline.progress import track
+from data_pipeline.formats.published import Accounted, Dataset, StoredFile
+from data_pipeline.stages.context import Context
 from data_pipeline.store.fingerprint import checksum
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups
@@ -48,11 +49,11 @@ def stored_file(place: Place) -> StoredFile | None:
         return StoredFile(size, checksum(stream))
 
 
-def check_bytes(root: Place, dataset: Published) -> list[str]:
+def check_bytes(context: Context, files: Mapping[str, StoredFile]) -> list[str]:
     """Every file is, byte for byte, what was read back before publishing."""
-    faults = []
-    with track(f"{dataset.source}: verifying", sum(file.size for file in dataset.files.values()), "bytes") as meter:
-        for path, stored in dataset.files.items():
+    root, faults = context.root, []
+    with context.track("verifying", sum(file.size for file in files.values()), "bytes") as meter:
+        for path, stored in files.items():
             if (found := stored_file(root / path)) != stored:
                 faults.append(f"{root / path} {'has changed since it was published' if found else 'is missing'}")
             meter.advance(stored.size)

@@ -19,6 +19,11 @@ def is_fingerprint(name: str) -> bool:
     return bool(re.fullmatch(f"[0-9a-f]{{{NAME_LENGTH}}}", name))
 
 
+def fingerprints_in(content: bytes | None) -> set[str]:
+    """Those that a manifest mentions, alone or as part of a path."""
+    return set(re.findall(rf"\b[0-9a-f]{{{NAME_LENGTH}}}\b", (content or b"").decode(errors="replace")))
+
+
 def checksum(stream: BinaryIO) -> str:
     """What `xxhsum -H2` prints."""
     return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[call-overload]

@@ -47,6 +47,10 @@ class Place:
             return int(self.fs.size(self.path))
         return None
 
+    def is_folder(self) -> bool:
+        with self._explained("read"):
+            return bool(self.fs.isdir(self.path))
+
     def names(self) -> list[str]:
         """What is directly in this folder."""
         with suppress(FileNotFoundError), self._explained("list"):
@@ -134,6 +138,16 @@ class Place:
                 os.link(original.path, staged)
             except OSError:
                 shutil.copyfile(original.path, staged)
+
+    def move_to(self, target: "Place") -> None:
+        """Moves this file. If that is cut short, the file is still here."""
+        with self._explained("move"):
+            if self.is_local:
+                os.makedirs(os.path.dirname(target.path), exist_ok=True)
+                os.replace(self.path, target.path)
+            else:
+                self.fs.cp_file(self.path, target.path)
+                self.fs.rm_file(self.path)
 
     def remove(self) -> None:
         """This file, or this folder and all in it. Names are never taken as patterns."""

@@ -24,6 +24,12 @@ GROUP_ROWS = 1 << 18
 DIGESTS_KEY = b"data_pipeline.digests"
 
 
+class DamagedTable(DamagedFile):
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(message)
+        self.path = path
+
+
 def write_table(place: Place, table: pa.Table, *, compression: str = "zstd", durable: bool = False) -> None:
     write_tables(place, table.schema, [table], compression=compression, durable=durable)
 
@@ -39,6 +45,13 @@ def write_tables(
             writer.write_table(group)
             digests.append(column_digests(group))
         writer.add_key_value_metadata({DIGESTS_KEY: json.dumps(digests)})
+
+
+def write_stream(place: Place, tables: Iterator[pa.Table], *, durable: bool = False) -> pa.Schema:
+    """As `write_tables`, with the schema of the first table."""
+    first = next(tables)
+    write_tables(place, first.schema, chain([first], tables), durable=durable)
+    return first.schema
 
 
 def read_table(place: Place, columns: list[str] | None = None) -> pa.Table:
@@ -64,9 +77,9 @@ def read_groups(place: Place, columns: list[str] | None = None, rows: range | No
         with pa.OSFile(place.path) if place.is_local else place.open() as stream:
             yield from _checked_groups(stream, columns, rows)
     except FileNotFoundError:
-        raise DamagedFile(f"{place} is missing") from None
+        raise DamagedTable(f"{place} is missing", place.path) from None
     except _DAMAGE as error:
-        raise DamagedFile(f"{place} is damaged ({str(error).strip()})") from error
+        raise DamagedTable(f"{place} is damaged ({str(error).strip()})", place.path) from error
 
 
 def read_row(place: Place, number: int, columns: list[str] | None = None) -> dict[str, Any]:
@@ -77,6 +90,12 @@ def read_row(place: Place, number: int, columns: list[str] | None = None) -> dic
 
 def read_arrays(place: Place, *columns: str) -> list[np.ndarray]:
     return [column.to_numpy() for column in read_table(place, list(columns)).columns]
+
+
+def stored_digests(place: Place) -> list[dict[str, str]]:
+    """For each row group, the digest of each column that the file was written with."""
+    with place.open() as stream:
+        return json.loads(pq.read_metadata(stream).metadata[DIGESTS_KEY])
 
 
 def is_intact(place: Place) -> bool:
@@ -113,6 +132,12 @@ def in_groups(schema: pa.Schema, tables: Iterable[pa.Table], size: int | None = 
             held, rows, started = [joined[size:]], rows - size, True
     if rows or not started:
         yield pa.concat_tables(held) if held else schema.empty_table()
+
+
+def side_by_side(*streams: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Joins the columns of tables that come in equal groups of rows. Of two with one name, the later stays."""
+    for groups in zip(*streams, strict=True):
+        yield pa.table({name: group[name] for group in groups for name in group.column_names})
 
 
 def in_pieces(tables: Iterable[pa.Table], sizes: Iterable[int]) -> Iterator[pa.Table]:

@@ -163,7 +163,7 @@ def test_clean_keeps_what_is_used(project):
     project.command("clean")
     left = {path.name for path in (project.out / "web/datasets").iterdir()}
     assert left == {blended, project.current()["fingerprint"], "mine.txt"}
-    assert len(list(project.out.glob("web/work/text/*"))) == len(list(project.out.glob("web/work/tokens/*/*"))) == 1
+    assert len(list(project.out.glob("_work/text/*"))) == len(list(project.out.glob("_work/tokens/*/*"))) == 1
     assert project.build() == {} and set(project.build("sampling.seed=2")) == {"indexing"}
     project.write("a.jsonl", tiny.texts(8))
     assert "scoring" not in project.build()
@@ -172,9 +172,12 @@ def test_clean_keeps_what_is_used(project):
 def test_a_trial_is_marked_and_clean_spares_the_real_dataset(unscored):
     unscored.write("a.jsonl", tiny.texts(8))
     unscored.build()
+    real = unscored.published()
     assert "as a trial: web." in unscored.command("run", "sources.web.limit=3")
-    assert unscored.current()["reading"] == {"limit": 3}
-    assert "limit changed from 3" in unscored.command("clean", status=1)
+    assert unscored.published() == real and unscored.current("_variants/trial/web")["reading"] == {"limit": 3}
+
+    unscored.command("run", "sampling.seed=1")
+    assert "sampling.seed changed from 1" in unscored.command("clean", status=1)
     assert len(list(unscored.out.glob("web/datasets/*"))) == 2
 
     unscored.build()

@@ -33,13 +33,14 @@ def uninterrupted(project):
     for number in range(20):
         project.write(f"{number}.jsonl", tiny.texts(40, seed=number))
     work, published = project.build(), project.published()
-    shutil.rmtree(project.out / "web")
+    for folder in ("web", "_work"):
+        shutil.rmtree(project.out / folder)
     return work, published
 
 
 def test_kills_in_every_stage_end_in_the_same_bytes(project, uninterrupted):
-    for pattern in ("work/text/*", "work/tokens/*/*", "work/scores/*/*", "plots/*", "datasets/*/tokens.bin"):
-        assert stop_at(project, f"web/{pattern}", signal.SIGKILL)[1] == -signal.SIGKILL
+    for pattern in ("_work/text/*", "_work/tokens/*/*", "_work/scores/*/*", "web/plots/*", "web/datasets/*/tokens.bin"):
+        assert stop_at(project, pattern, signal.SIGKILL)[1] == -signal.SIGKILL
     project.command("run", "execution.workers=1")
     assert project.published() == uninterrupted[1]
     assert {path.suffix for path in (project.out / ".staging").iterdir()} == {".lock"}
@@ -50,13 +51,13 @@ def test_kills_in_every_stage_end_in_the_same_bytes(project, uninterrupted):
 def test_a_run_killed_after_publishing_is_cleared_away(unscored):
     unscored.write("a.jsonl", tiny.texts(5))
     unscored.command("run")
-    (unscored.out / ".staging/web").mkdir()
+    (unscored.out / ".staging/web.files").mkdir()
     assert "its last run was killed" in unscored.command("run")
-    assert not (unscored.out / ".staging/web").exists()
+    assert not (unscored.out / ".staging/web.files").exists()
 
 
 def test_ctrl_c_keeps_the_scores_so_far(project, uninterrupted):
-    printed, status = stop_at(project, "web/work/scores/*/*", signal.SIGINT)
+    printed, status = stop_at(project, "_work/scores/*/*", signal.SIGINT)
     assert status == 130 and "Interrupted" in printed and "Traceback" not in printed
     assert 0 < project.build()["scoring"] < uninterrupted[0]["scoring"]
     assert project.published() == uninterrupted[1]

@@ -21,8 +21,10 @@ STEERING = "\u061c\u200e\u200f\u2028\u2029\udcff" + "".join(
 
 
 def log(text):
+    """Straight to the terminal's handler: pytest's workers cannot report a captured log with a lone surrogate."""
     with showing_progress():
-        logging.getLogger("data_pipeline.reading").info("%s", text)
+        record = logging.makeLogRecord({"msg": "%s", "args": (text,), "levelno": logging.INFO})
+        logging.getLogger("data_pipeline").handlers[-1].handle(record)
 
 
 def table(text):

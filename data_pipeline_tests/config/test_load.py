@@ -45,14 +45,12 @@ def test_a_source_overrides_key_by_key(load):
     assert (code.length.min, code.length.max, code.seed, web.length.max) == (5, 90, 3, 10)
 
 
-def test_values_keep_their_spelling_and_blanks_mean_the_default(load):
-    text = (
-        "tokenizer: {name: t, revision: 1.10}\nscoring:\nsampling:\nsources:\n  a: {path: 2024-13-01, text_field: 01}\n"
-    )
+def test_values_keep_their_spelling(load):
+    text = "tokenizer: {name: t, revision: 1.10}\nexecution:\nsources:\n  a: {path: 2024-13-01, text_field: 01}\n"
     settings = load(text)
     assert (settings.tokenizer.revision, settings.sources["a"].text_field) == ("1.10", "01")
-    assert settings.sources["a"].path.endswith("/2024-13-01") and settings.scoring == load().scoring
-    with pytest.raises(UserError, match=r"sources\.b: expected settings"):
+    assert settings.sources["a"].path.endswith("/2024-13-01") and settings.execution == load().execution
+    with pytest.raises(UserError, match=r"sources\.b has nothing after it"):
         load(text + "  b:\n")
 
 

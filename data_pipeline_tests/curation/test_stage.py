@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import threading
 
 import pandas as pd
 import pytest
@@ -12,7 +11,6 @@ from ruamel.yaml import YAML
 from data_pipeline.errors import UserError
 from data_pipeline.stages import chain
 from data_pipeline.stages.build import open_build
-from data_pipeline.stages.clean import unused
 from data_pipeline.stages.status import why_stale
 from data_pipeline.store import tables
 from data_pipeline_tests.curation.texts import CHINESE, ENGLISH, FRENCH, drawn, page
@@ -148,24 +146,20 @@ def yielding(unscored):
     return unscored
 
 
-def test_a_busy_priority_source_is_waited_for_only_while_it_is_behind(yielding):
-    run = threading.Thread(target=yielding.build)
-    with open_build(yielding.settings(), "wiki"):
-        run.start()
-        run.join(1.5)
-        assert run.is_alive()
-    run.join()
-    assert column(yielding, "drop_reason") == ["near_duplicate", None]
-    yielding.write("b.jsonl", [page(1, " again")])
+def test_a_busy_priority_source_is_not_waited_for(yielding):
     with open_build(yielding.settings(), "wiki"):
         yielding.build()
+        assert column(yielding, "drop_reason") == ["near_duplicate", None]
+        yielding.write("b.jsonl", [page(1, " again")])
+        yielding.build()
     assert column(yielding, "near_duplicate_source") == ["wiki", None, "wiki"]
+    assert not (yielding.out / "wiki").exists() and set(yielding.build(source="wiki")) == {"indexing"}
 
 
-@pytest.mark.parametrize("source", ["web", "wiki"])
+@pytest.mark.parametrize("source", [0, 1])
 def test_damaged_signals_are_made_again(yielding, source):
     yielding.build()
-    [file] = (yielding.out / source / "work/signals").rglob("*.parquet")
+    file = sorted(yielding.out.glob("_work/signals/*/*.parquet"))[source]
     file.write_bytes(file.read_bytes()[:-20])
     yielding.build("sources.web.curation.near_duplicates.threshold=0.7")
     assert column(yielding, "drop_reason") == ["near_duplicate", None]
@@ -173,25 +167,26 @@ def test_damaged_signals_are_made_again(yielding, source):
 
 def test_a_priority_source_that_changes_during_the_run_is_noticed(yielding):
     with open_build(yielding.settings(), "web") as build:
-        assert build.recipe
+        assert why_stale(build)
         yielding.write("b.jsonl", [page(2)], source="wiki")
-        with pytest.raises(UserError, match="changed during the run"):
-            chain.curate(build)
+        chain.index(build)
+    assert why_stale(yielding.look()) == ["wiki: 1 new file (b.jsonl)"]
 
 
-def test_touching_a_priority_source_measures_and_scores_nothing(project):
+def test_touching_a_priority_source_publishes_nothing_new(project):
     with_sources(project, "web", "wiki", web={"near_duplicates": {"priority": "wiki"}})
     file = project.write("a.jsonl", [ENGLISH], source="wiki")
     project.write("a.jsonl", [ENGLISH, FRENCH])
     assert {"measuring", "scoring"} <= project.build().keys()
     os.utime(file, (1, 1))
+    published = project.published()
     assert why_stale(project.look())
-    assert project.build().keys().isdisjoint({"measuring", "scoring"})
+    assert (project.build(), project.published(), why_stale(project.look())) == ({}, published, [])
 
 
 def test_a_priority_source_without_files_is_named(yielding):
     shutil.rmtree(yielding.folder / "raw/wiki")
-    with pytest.raises(UserError, match=r"'wiki' in near_duplicates\.priority: .* does not exist"):
+    with pytest.raises(UserError, match=r"the source 'wiki': .* does not exist"):
         yielding.build()
 
 
@@ -201,10 +196,8 @@ def test_clean_keeps_the_signals_in_use(yielding):
     (yielding.folder / "raw/web/b.jsonl").unlink()
     for source in ("web", "wiki"):
         yielding.build(source=source)
-        with open_build(yielding.settings(), source) as build:
-            for place in unused(build)["intermediate files"]:
-                place.remove()
-        assert len(list((yielding.out / source / "work/signals").rglob("*.parquet"))) == 1
+    yielding.clean()
+    assert len(list(yielding.out.glob("_work/signals/*/*"))) == 2
     assert yielding.build("sampling.seed=1").keys().isdisjoint({"measuring", "reading"})
 
 
@@ -345,15 +338,13 @@ def test_no_output_holds_personal_data(unscored, caplog):
     caplog.clear()
     unscored.configure(curation={"personal_data": {}})
     unscored.build()
-    with open_build(unscored.settings(), "web") as build:
-        for places in unused(build).values():
-            for place in places:
-                place.remove()
+    unscored.clean()
     tokenizer = Tokenizer.from_file(str(unscored.model / "tokenizer.json"))
     assert {tokenizer.decode(ids) for ids in unscored.sequences()} == {"Ask email@example.com at 192.0.2.1.", ENGLISH}
     held = caplog.text + "".join(
         str(pd.read_parquet(file).to_dict("list") if file.suffix == ".parquet" else file.read_bytes())
-        for file in (unscored.out / "web").rglob("*.*")
+        for folder in ("web", "_work")
+        for file in (unscored.out / folder).rglob("*.*")
     )
     assert "email@example.com" in held and "secret" not in held and "93.184" not in held
 

@@ -18,7 +18,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.execution.cluster import uses_gpus
 from data_pipeline.scoring.batches import batched
 from data_pipeline.scoring.windows import Window
-from data_pipeline.stages.text import window_lists
+from data_pipeline.stages.text import reference_model
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import REPOSITORY
 
@@ -144,7 +144,7 @@ def test_termination_ends_the_run_quietly(project, ray_cluster):
 
 @given(st.lists(st.integers(2, 30), min_size=1, max_size=60))
 def test_tasks_end_only_where_batches_do(monkeypatch, sizes):
-    monkeypatch.setattr(window_lists, "BATCHES_PER_TASK", 3)
+    monkeypatch.setattr(reference_model, "BATCHES_PER_TASK", 3)
     windows = [Window(range(size), 1) for size in sizes]
-    parts = window_lists.whole_batches(np.array(sizes), 24)
+    parts = reference_model.whole_batches(np.array(sizes), 24)
     assert [batch for part in parts for batch in batched(windows[part], 24)] == list(batched(windows, 24))

@@ -4,9 +4,9 @@ import warnings
 
 import pytest
 
-from data_pipeline.stages.multimodal import chain
-from data_pipeline.stages.multimodal.source import MediaBuild
-from data_pipeline.store.output import claim, open_output
+from data_pipeline.stages.build import open_build
+from data_pipeline.stages.chain import build_asset
+from data_pipeline.stages.status import publications, why_stale
 from data_pipeline_tests.multimodal import models
 from data_pipeline_tests.project import Project
 
@@ -29,14 +29,24 @@ class Media(Project):
         return self
 
     def look(self):
-        return MediaBuild(self.settings(), "media", open_output(self.settings().output))
+        return super().look(source="media")
+
+    def why_stale(self):
+        return why_stale(self.look())
+
+    def faults(self):
+        (step,) = publications(self.look())
+        return step.verify(step.published())
+
+    def report_section(self):
+        (step,) = publications(self.look())
+        return step.report_section(step.published())
 
     def build(self):
         """Returns the amount of work done, by activity."""
-        with claim(self.settings().output, "media") as root:
-            build = MediaBuild(self.settings(), "media", root)
-            for stage in (chain.pair, chain.shard, chain.publish):
-                stage(build)
+        with open_build(self.settings(), "media") as build:
+            for asset in ("raw_media", "media_shards", "energon_dataset"):
+                build_asset(build, asset)
             return {activity: meter.done for activity, meter in build.meters.items() if meter.done}
 
     def current(self, source="media"):

@@ -278,20 +278,23 @@ def test_a_split_keeps_each_picture_on_one_side(media):
     ]
 
 
-def test_one_metadata_file_above_the_folders_of_the_splits(media, caplog):
+def test_one_metadata_file_above_the_folders_of_the_splits(media):
     names = ["train/test.jpg", "val/a.jpg", "test/a.jpg", "a.jpg"]
     media.put(dict.fromkeys(names, jpeg()) | {"metadata.jsonl": lines({"file_name": n, "text": "x"} for n in names)})
-    media.build()
-    assert "named as held out, yet read for training: test/, val/" in caplog.text
+    with pytest.raises(UserError, match="named as held out, and would be trained on: test/, val/"):
+        media.build()
     media.set(split="folders")
     media.build()
     assert media.table().split.tolist() == ["train", "val", "test", "train"]
 
 
 def test_folders_split_only_when_asked(media, caplog):
-    media.put(captioned(3, folder="train/") | captioned(2, 3, "validation/") | captioned(1, 5, "test/")).build()
+    media.put(captioned(3, folder="train/") | captioned(2, 3, "validation/") | captioned(1, 5, "test/"))
+    with pytest.raises(UserError, match="named as held out"):
+        media.build()
+    media.set(split=1)
+    media.build()
     assert media.current()["splits"] == {"train": 6}
-    assert "named as held out" in caplog.text
     media.set(split="folders")
     media.build()
     assert media.current()["splits"] == {"train": 3, "val": 2, "test": 1}

@@ -10,10 +10,9 @@ import pytest
 from data_pipeline.config.load import load_settings
 from data_pipeline.multimodal.samples import MEANINGS
 from data_pipeline.orchestration.project import JOB, build_definitions
-from data_pipeline.stages.multimodal import chain
+from data_pipeline.stages.build import open_build
+from data_pipeline.stages.chain import build_asset
 from data_pipeline.stages.multimodal.publishing import DOCUMENTS
-from data_pipeline.stages.multimodal.source import MediaBuild
-from data_pipeline.store.output import claim
 from data_pipeline_tests import tiny
 from data_pipeline_tests.multimodal.drawing import captioned, jpeg, turns
 from data_pipeline_tests.project import REPOSITORY
@@ -78,8 +77,8 @@ def test_the_manual(media, idefics, monkeypatch, capsys):
     media.put({"../llava/instruct.json": json.dumps([{"image": "a.jpg", "conversations": turns("What?", "a cat")}])})
     settings = load_settings(media.config, [f"sources.chat.model={{processor: {idefics}, sequence_length: 256}}"])
     for name in ("photos", "chat"):
-        with claim(settings.output, name) as root:
-            chain.publish(MediaBuild(settings, name, root))
+        with open_build(settings, name) as source:
+            build_asset(source, "energon_dataset")
     monkeypatch.chdir(media.folder)
     code = "".join(blocks(PAGE, "python")).replace("HuggingFaceTB/SmolVLM-256M-Instruct", str(idefics))
     exec(code, {})

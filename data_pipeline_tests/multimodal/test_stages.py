@@ -10,9 +10,9 @@ from PIL import Image
 
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.dataset import MediaShards
-from data_pipeline.stages.clean import unused_media
+from data_pipeline.stages.build import open_build
 from data_pipeline.stages.multimodal import planning, sharding
-from data_pipeline.store.output import claim
+from data_pipeline.stages.status import publications
 from data_pipeline_tests.multimodal.drawing import captioned, jpeg, lines, saved, tar, tone, turns
 
 
@@ -71,12 +71,12 @@ def test_every_record_is_kept_or_dropped_with_its_cause(media):
     assert current["dropped"] == {reason: expected.count(reason) for reason in expected if reason != "kept"}
     assert (current["read"], current["kept"], len(media.samples())) == (len(expected), 4, 4)
     assert all(jpeg(9) not in content for content in media.published().values())
-    section = media.look().report_section()
+    section = media.report_section()
     assert all(name in section for name in ("gone.jpg", "cut.jpg", "wide.png"))
 
     for setting in ("max_unreadable", "max_dropped"):
         media.set(**media.given["sources"]["media"] | {"max_unreadable": 0.1, setting: 0.01})
-        assert setting in media.look().why_stale()[0]
+        assert setting in media.why_stale()[0]
         with pytest.raises(UserError, match=rf"(?s)sources\.media\.{setting} allows.*metadata\.jsonl, line"):
             media.build()
     media.set(follow_links=True, max_unreadable=0.1)
@@ -139,13 +139,13 @@ def test_a_split_is_spelled_as_for_text(media, split):
 def test_only_new_work_is_done_and_the_result_is_that_of_a_fresh_build(media, small_parts, checked):
     media.put(captioned(7) | {"old.tar": tar([("t.jpg", jpeg()), ("t.txt", "x")])}).build()
     first, old = media.published(), media.energon
-    assert (media.look().why_stale(), media.build()) == ([], {})
+    assert (media.why_stale(), media.build()) == ([], {})
 
     def rebuilt(files, why):
         checked.clear()
-        assert why in " ".join(media.put(files).look().why_stale())
+        assert why in " ".join(media.put(files).why_stale())
         media.build()
-        assert media.look().why_stale() == []
+        assert media.why_stale() == []
         return sorted(checked)
 
     assert rebuilt({"5.jpg": jpeg(5)}, "media files changed") == ["4.jpg", "5.jpg", "6.jpg"]
@@ -160,15 +160,11 @@ def test_only_new_work_is_done_and_the_result_is_that_of_a_fresh_build(media, sm
     assert rebuilt({}, "model.sequence_length changed from 4096 to 512") == []
     assert all((media.out / name).read_bytes() == first[name] for name in first if "datasets" in name)
 
-    with claim(str(media.out), "media") as root:
-        build = type(media.look())(media.settings(), "media", root)
-        for places in unused_media(build).values():
-            for place in places:
-                place.remove()
+    media.clean()
     assert not old.exists()
-    assert (media.look().faults(), unused_media(media.look()), media.build()) == ([], {}, {})
+    assert (media.faults(), media.clean(), media.build()) == ([], [], {})
     kept = sorted(path.relative_to(media.out) for path in media.out.rglob("*.*"))
-    assert media.published() == afresh(media)
+    assert media.published() == afresh(media) and media.clean() == []
     assert kept == sorted(path.relative_to(media.out) for path in media.out.rglob("*.*"))
 
 
@@ -189,14 +185,14 @@ def test_an_interrupted_run_resumes(media, small_parts, checked, monkeypatch):
 def test_damaged_work_is_done_again(media, pattern):
     media.put(captioned(3)).build()
     sound = media.published()
-    for path in (media.out / "media/work").glob(pattern):
+    for path in (media.out / "_work").glob(pattern):
         content = bytearray(path.read_bytes())
         content[len(content) // 8] ^= 1
         path.write_bytes(content)
-    assert bool(media.look().faults()) == pattern.startswith("shards")
-    with claim(str(media.out), "media") as root:
-        type(media.look())(media.settings(), "media", root).withdraw(media.look().published())
-    assert media.look().why_stale()
+    assert bool(media.faults()) == pattern.startswith("shards")
+    with open_build(media.settings(), "media") as build:
+        publications(build)[0].withdraw(build.published())
+    assert media.why_stale()
     media.build()
     assert media.published() == sound
 
@@ -226,13 +222,13 @@ def test_a_large_tar_becomes_several_shards(media, monkeypatch):
 def test_the_report_advises_where_packs_have_gaps(media, room, advised):
     media.set(model={"sequence_length": room})
     media.put({"a.jpg": jpeg(width=48), "m.jsonl": lines([{"image": "a.jpg", "text": "a cat on a mat"}] * 101)}).build()
-    assert ("Try a larger" in media.look().report_section()) == advised
+    assert ("Try a larger" in media.report_section()) == advised
 
 
 def test_what_users_wrote_stays_text_in_the_report(media):
     records = [{"image": "a.jpg", "text": "<script>alert(1)</script>"}, {"image": "<i>.jpg", "text": "x"}]
     media.put({"a.jpg": jpeg(), "<u>.jsonl": lines(records), "<s>.jpg": jpeg()}).build()
-    section = media.look().report_section()
+    section = media.report_section()
     assert not any(tag in section for tag in ("<script>", "<i>", "<u>", "<s>"))
     assert all(f"&lt;{tag}&gt;" in section for tag in ("script", "i", "u", "s"))
     assert (section.count("data:image/png"), section.count("data:image/jpeg")) == (2, 1)
@@ -246,5 +242,5 @@ def test_input_and_output_in_object_storage(media, s3_bucket):
     media.configure(output=f"{s3_bucket}/out")
     media.build()
     assert {name: store.cat_file(f"{s3_bucket}/out/{name}") for name in media.published()} == media.published()
-    assert (media.look().why_stale(), media.look().faults()) == ([], [])
+    assert (media.why_stale(), media.faults()) == ([], [])
     assert MediaShards(f"{s3_bucket}/out/{media.current()['energon']}")[-1][2]["jpg"] == jpeg(0)

@@ -9,7 +9,7 @@ import pytest
 
 from data_pipeline.orchestration import automation
 from data_pipeline.orchestration.project import build_definitions
-from data_pipeline.stages.blend import publish_blend
+from data_pipeline.stages.chain import publish_blend
 from data_pipeline.store.output import claim
 from data_pipeline_tests import tiny
 
@@ -84,7 +84,7 @@ def test_a_change_to_the_blend_during_a_run_is_not_lost(unscored, tick):
     assert [tick(), tick()] == [["blend"], []]
 
 
-def test_a_source_waits_for_one_that_has_priority(unscored, tick):
+def test_a_source_does_not_wait_for_one_that_has_priority(unscored, tick):
     unscored.configure(
         sources={"web": {"path": "raw/web", "curation": {"near_duplicates": {"priority": "wiki"}}}}
         | {"wiki": {"path": "raw/wiki"}}
@@ -92,7 +92,7 @@ def test_a_source_waits_for_one_that_has_priority(unscored, tick):
     for name in ("web", "wiki"):
         unscored.write("a.jsonl", tiny.texts(3), source=name)
     tick.reload()
-    assert [tick(), tick(), tick()] == [[], ["wiki"], ["web"]]
+    assert [tick(), tick(), tick()] == [[], ["web", "wiki"], []]
 
 
 def test_the_schedule_builds_only_what_is_stale(unscored, monkeypatch):

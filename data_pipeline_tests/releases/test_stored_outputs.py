@@ -17,7 +17,7 @@ POINTERS = {
     "wiki/exports/documents.json": "folder",
     "blend/current.json": "fingerprint",
     "_retro/index.json": "path",
-    "_retro/current.json": "folder",
+    "_retro/current.json": "fingerprint",
 }
 
 
@@ -66,13 +66,13 @@ def test_it_is_read_without_a_run(released):
     assert {name: content for name, content in released.files("**/*").items() if name in before} == before
 
 
-@pytest.mark.xfail(strict=True, reason="Copying a priority source's files has its dependants published anew.")
 def test_a_run_scores_and_embeds_nothing_again(released):
     computed = released.computed()
-    published = released.files("*/datasets/**/*", "*/exports/*/*/*", "_retro/*/*/*")
+    paths, published = released.paths(), released.files("*/datasets/**/*", "*/exports/*/*/*", "_retro/*/*/*")
     printed = released.command("run")
     assert "scoring with" not in printed and "embedding with" not in printed
     assert released.computed() == computed and len(computed) >= 4
+    assert released.paths() == paths
     assert all(file.read_bytes() == content for file, content in published.items())
     assert released.command("verify").count("sound") == 3
     check_loaders_resume(released)

@@ -6,10 +6,8 @@ from transformers import AutoModel, AutoTokenizer
 from benchmarks.retro import plain_loop
 from data_pipeline.retro import RetroDataset
 from data_pipeline.stages import chain
-from data_pipeline.stages.blend import publish_blend
 from data_pipeline.stages.build import open_build
-from data_pipeline.stages.retro.chain import find_neighbors
-from data_pipeline.stages.retro.chunks import embed_chunks
+from data_pipeline.stages.chain import publish_blend
 
 CHUNK = 16
 
@@ -20,10 +18,18 @@ def embed(project, *overrides):
     for name in settings.sources:
         with open_build(settings, name) as build:
             chain.index(build)
-            embed_chunks(build)
+            chain.build_asset(build, "retro_chunks")
             embedded += build.meters["embedding"].done if "embedding" in build.meters else 0
     publish_blend(settings)
     return embedded
+
+
+def build_index(settings):
+    return chain.build_shared(settings, "_retro", "retro_index")
+
+
+def find_neighbors(settings):
+    return chain.build_shared(settings, "_retro", "retro_neighbors")
 
 
 def run(project, *overrides):

@@ -40,7 +40,7 @@ def test_the_shared_assets_wait_for_every_source_and_the_check_measures_recall(r
     assert (result.success, made, checks) == (True, {"retro_chunks"}, [])
     result, made, (check,) = materialize(retro, "code")
     assert (result.success, made) == (True, {"retro_chunks", "retro_index", "retro_neighbors"})
-    assert (check.passed, check.metadata["recall at 10"].value) == (True, 1.0)
+    assert (check.passed, by_asset(result)["retro_index"].metadata["recall at 10"].value) == (True, 1.0)
 
     published = (retro.out / "_retro/current.json").read_bytes()
     result, made, (check,) = materialize(retro, "code", "retro.index=IVF8,SQ8", "retro.nprobe=1")
@@ -80,7 +80,7 @@ def test_the_manuals_measurements_run(retro, monkeypatch, capsys):
 def test_verify_names_each_fault_and_its_advice_mends_it(retro):
     def verify():
         result = CliRunner().invoke(app, ["verify", "--config", str(retro.config)], catch_exceptions=False)
-        faults = re.findall(r"retro: (\S+) .*Delete that file and run again", result.stderr)
+        faults = re.findall(r"retro: (\S+) .*(?:Delete that file and run again|run` writes it)", result.stderr)
         assert result.exit_code == bool(faults), result.output
         return [Path(fault) for fault in faults]
 

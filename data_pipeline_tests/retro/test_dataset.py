@@ -65,8 +65,8 @@ def test_whatever_would_give_other_samples_is_refused(out, tmp_path):
 
 def test_reading_and_status_load_nothing_heavy():
     code = (
-        "import sys; from data_pipeline.retro import RetroDataset; import data_pipeline.stages.retro.status;"
-        "assert 'dagster' not in sys.modules; import data_pipeline.orchestration.retro;"
+        "import sys; from data_pipeline.retro import RetroDataset; import data_pipeline.stages.status;"
+        "assert 'dagster' not in sys.modules; import data_pipeline.orchestration.assets;"
         "assert not {'torch', 'faiss', 'transformers'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

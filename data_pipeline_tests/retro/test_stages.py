@@ -7,21 +7,22 @@ import pytest
 from data_pipeline.errors import DamagedFile, UserError
 from data_pipeline.execution import shards
 from data_pipeline.retro import RetroDataset
-from data_pipeline.stages.blend import Waiting
-from data_pipeline.stages.build import open_build
+from data_pipeline.stages.build import look_at
+from data_pipeline.stages.clean import old_versions, unfinished_sources
+from data_pipeline.stages.publication import Waiting
 from data_pipeline.stages.retro import blocks, chunks, neighbors
-from data_pipeline.stages.retro.chain import build_index, find_neighbors
 from data_pipeline.stages.retro.search import search
-from data_pipeline.stages.retro.status import (
-    current_chunks,
-    unused_chunks,
-    unused_retro,
-    why_chunks_stale,
-    why_retro_stale,
-)
-from data_pipeline.store.output import claim
+from data_pipeline.stages.status import publications, why_stale
 from data_pipeline_tests import tiny
-from data_pipeline_tests.retro.pipeline import CHUNK, check_against_brute_force, embed, flip_a_byte, run
+from data_pipeline_tests.retro.pipeline import (
+    CHUNK,
+    build_index,
+    check_against_brute_force,
+    embed,
+    find_neighbors,
+    flip_a_byte,
+    run,
+)
 
 TEXTS = tiny.texts(30, longest=80)
 IVF = "retro.index=IVF4,Flat", "retro.nprobe=4"
@@ -29,6 +30,14 @@ IVF = "retro.index=IVF4,Flat", "retro.nprobe=4"
 
 def chunks_in(sequences):
     return sum(-(-(len(tokens) - 1) // CHUNK) for tokens in sequences)
+
+
+def why_retro_stale(settings):
+    return why_stale(look_at(settings, "_retro"))
+
+
+def current_chunks(source):
+    return publications(source)[-1].stored()
 
 
 def results(project):
@@ -53,7 +62,7 @@ def test_a_held_out_source_is_neither_embedded_nor_found(retro):
     retro.write("a.jsonl", TEXTS[17:23], source="exam")
     assert embed(retro, "retro.split=null") == chunks_in(retro.sequences())
     run(retro, "retro.split=null")
-    check_against_brute_force(retro, {"web": 20}, "valid")
+    check_against_brute_force(retro, {"web": 17}, "valid")
 
 
 def test_a_missing_neighbour_is_padding(retro):
@@ -67,11 +76,12 @@ def test_a_new_drop_embeds_only_its_own_documents(retro):
     first = embed(retro)
     assert first == chunks_in(retro.sequences())
     run(retro)
-    assert (embed(retro), why_chunks_stale(retro.look()), why_retro_stale(retro.settings())) == (0, [], [])
+    assert (embed(retro), why_stale(retro.look()), why_retro_stale(retro.settings())) == (0, [], [])
     retro.write("b.jsonl", TEXTS[20:])
-    assert isinstance(find_neighbors(retro.settings()), Waiting)
+    with pytest.raises(Waiting, match=r"web \(1 new file"):
+        find_neighbors(retro.settings())
     retro.build()
-    assert why_chunks_stale(retro.look())
+    assert why_stale(retro.look())
     assert embed(retro) == chunks_in(retro.sequences()) - first
     assert why_retro_stale(retro.settings())
     with pytest.raises(UserError, match=r"blend in .* has changed"):
@@ -94,7 +104,7 @@ def test_each_setting_redoes_only_what_depends_on_it(retro, monkeypatch):
     monkeypatch.setattr(neighbors, "_query_block", None)
     assert run(retro, *IVF) == first
     for change in ("chunk_length=8", "pooling=cls", "precision=bf16"):
-        assert why_chunks_stale(retro.look(f"retro.{change}"))
+        assert why_stale(retro.look(f"retro.{change}"))
 
 
 @pytest.mark.parametrize(
@@ -142,7 +152,7 @@ def test_ray_finds_the_right_neighbours(retro, ray_cluster):
 def test_damage_is_noticed_and_mended(retro):
     retro.write("a.jsonl", TEXTS)
     total = embed(retro)
-    flip_a_byte(Path(current_chunks(retro.look()).block(retro.look().root, 0).path))
+    flip_a_byte(Path(current_chunks(retro.look()).block(retro.look().work, 0).path))
     with pytest.raises(UserError, match=r"damaged.*run again"):
         find_neighbors(retro.settings())
     assert 0 < embed(retro) < total / 2
@@ -166,15 +176,13 @@ def test_cleaning_leaves_what_is_current(retro):
     run(retro)
     retro.write("a.jsonl", TEXTS[10:])
     retro.build()
-    with open_build(retro.settings(), "web") as build:
-        assert unused_chunks(build) == unused_retro(build.settings, build.root) == []
+    assert unfinished_sources(retro.settings()) == ["web"] and not old_versions(retro.look(source="_retro"))
     run(retro)
-    with open_build(retro.settings(), "web") as build, claim(str(retro.out), "_retro") as root:
-        for place in (*unused_chunks(build), *unused_retro(build.settings, root)):
-            place.remove()
-        current = chunks.embed_chunks(build)
-    assert sorted(path.name for path in retro.out.glob("web/work/vectors/*/*")) == sorted(current.blocks)
-    assert [len(list(retro.out.glob(f"{folder}/*"))) for folder in ("web/work/chunks", "_retro/*")] == [2, 2]
+    retro.clean()
+    assert sorted(path.name for path in retro.out.glob("_work/vectors/*/*")) == sorted(
+        current_chunks(retro.look()).blocks
+    )
+    assert len(list(retro.out.glob("_retro/*/*"))) == 2
     assert not why_retro_stale(retro.settings())
     check_against_brute_force(retro, {"web": 16})
 
@@ -195,8 +203,7 @@ def test_without_faiss_the_error_comes_first_and_says_how_to_install_it(retro, m
     retro.write("a.jsonl", TEXTS[:3])
     with pytest.raises(UserError, match=r'in a clone .* pip install "\.\[retro\]"'):
         embed(retro)
-    assert retro.current()["kept"] == 3
-    assert not (retro.out / "web/work/vectors").exists()
+    assert not (retro.out / "_work").exists()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from data_pipeline.config.sampling import Sampling
 from data_pipeline.selection.adaptive import Windows, score_adaptively
 from data_pipeline.selection.documents import Documents
-from data_pipeline.selection.reasons import Reason
+from data_pipeline.selection.reasons import KEPT
 from data_pipeline_tests.selection.test_rules import selected
 
 
@@ -36,7 +36,7 @@ class Simulated:
 
     def kept(self, mean_loss, rules):
         documents = Documents(np.zeros(len(self.keys), np.uint8), self.lengths, self.keys)
-        return selected(documents, np.exp(mean_loss), rules) == Reason.KEPT
+        return selected(documents, np.exp(mean_loss), rules) == KEPT
 
 
 @pytest.mark.parametrize(

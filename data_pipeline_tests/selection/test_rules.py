@@ -10,7 +10,7 @@ from data_pipeline.config.sampling import Sampling
 from data_pipeline.selection.chance import document_keys, draw
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.duplicates import first_occurrences
-from data_pipeline.selection.reasons import LABELS, Reason
+from data_pipeline.selection.reasons import KEPT, in_order, named
 from data_pipeline.selection.rules import select
 from data_pipeline.store import spill
 
@@ -35,7 +35,7 @@ def selected(documents, perplexity, rules, block=1 << 30):
 
 
 def reasons_of(documents, perplexity, /, **rules):
-    return [LABELS[reason] for reason in selected(documents, perplexity, Sampling(**rules), block=7)]
+    return named(selected(documents, perplexity, Sampling(**rules), block=7), in_order()).to_pylist()
 
 
 row = st.tuples(st.integers(0, 12), st.sampled_from([1.0, 1.1, 30.0, math.inf, math.nan]) | st.floats(1, 50))
@@ -73,7 +73,7 @@ def test_the_default_drops_the_highest_fifth():
 @pytest.mark.parametrize("width", [0.5, 1.0])
 def test_the_gaussian_keeps_by_distance_from_the_median(width):
     documents, perplexity = corpus(200_000)
-    kept = selected(documents, perplexity, Sampling(quantiles=(0, 1), gaussian={"width": width})) == Reason.KEPT
+    kept = selected(documents, perplexity, Sampling(quantiles=(0, 1), gaussian={"width": width})) == KEPT
     distance = (np.log(perplexity) - 3) / (0.5 * width)
     for z in (-2, -1, 0, 1, 2):
         assert kept[abs(distance - z) < 0.1].mean() == pytest.approx(math.exp(-z * z / 2), abs=0.03)
@@ -82,7 +82,7 @@ def test_the_gaussian_keeps_by_distance_from_the_median(width):
 @given(st.integers(1, 25_000), st.integers(0, 5))
 def test_the_budget_is_filled_and_never_passed(budget, seed):
     documents, _ = corpus(100, seed)
-    kept = selected(documents, None, Sampling(token_budget=budget, seed=seed)) == Reason.KEPT
+    kept = selected(documents, None, Sampling(token_budget=budget, seed=seed)) == KEPT
     room = budget - documents.tokens[kept].sum()
     assert room >= 0 and (documents.tokens[~kept] > room).all()
 
@@ -97,7 +97,7 @@ def test_the_budget_in_buckets_is_a_naive_draw(monkeypatch, budget, bucket, bloc
         if documents.tokens[record] <= room:
             room -= documents.tokens[record]
             naive.append(record)
-    kept = selected(documents, None, Sampling(token_budget=budget), block) == Reason.KEPT
+    kept = selected(documents, None, Sampling(token_budget=budget), block) == KEPT
     assert np.flatnonzero(kept).tolist() == sorted(naive)
 
 

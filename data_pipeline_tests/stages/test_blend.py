@@ -5,8 +5,11 @@ import warnings
 import pytest
 
 from data_pipeline.errors import UserError
-from data_pipeline.stages.blend import Waiting, check_blend, is_published, publish_blend, wanted_blend
+from data_pipeline.stages.build import look_at
+from data_pipeline.stages.chain import publish_blend
+from data_pipeline.stages.publication import Waiting
 from data_pipeline.stages.report import write_report
+from data_pipeline.stages.status import why_stale
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import megatron_sequences
@@ -21,6 +24,15 @@ def built(unscored):
         unscored.write("a.jsonl", tiny.texts(5 + 5 * number, seed=number), source=name)
         unscored.build(source=name)
     return unscored
+
+
+def is_published(settings):
+    return not why_stale(look_at(settings, "blend"))
+
+
+def check_blend(settings):
+    (step,) = look_at(settings, "blend").steps
+    return step.verify(step.published())
 
 
 def as_megatron_reads_it(output):
@@ -46,15 +58,17 @@ def test_weights_are_shares_of_tokens(built):
 
 def test_no_blend_while_a_source_is_stale(built):
     built.write("b.jsonl", tiny.texts(3, seed=9), source="code")
-    assert publish_blend(built.settings()) == Waiting({"code": "1 new file (b.jsonl)"})
+    with pytest.raises(Waiting) as waiting:
+        publish_blend(built.settings())
+    assert waiting.value.sources == {"code": "1 new file (b.jsonl)"}
     assert not (built.out / "blend").exists()
     assert "There is no blend" in write_report(built.settings()).read().decode()
 
 
 def test_a_moved_output_gets_new_paths(built):
-    blend = publish_blend(built.settings())
+    publish_blend(built.settings())
     moved = built.out.rename(built.folder / "moved")
-    assert not is_published(built.settings("output=moved"), blend)
+    assert not is_published(built.settings("output=moved"))
     publish_blend(built.settings("output=moved"))
     assert all(prefix.startswith(str(moved)) for prefix in as_megatron_reads_it(moved)[0])
     moved.rename(built.folder / "a b")
@@ -83,7 +97,7 @@ def test_a_budget_and_caps(built):
     assert plain.sources[0].epochs == pytest.approx(1_200_000 / held["web"])
 
     settings = built.settings(*weights, "blend.token_budget=2M", "sources.web.max_epochs=4")
-    assert not is_published(settings, wanted_blend(settings))
+    assert not is_published(settings)
     publish_blend(settings)
     left = 2e6 - 4 * held["web"]
     drawn = [4 * held["web"], 0.75 * left, 0.25 * left]
@@ -93,13 +107,15 @@ def test_a_budget_and_caps(built):
 
     with pytest.raises(UserError, match=f"asks for 2,000,000 tokens, and max_epochs allows {2 * plain.tokens:,}"):
         publish_blend(built.settings("blend.token_budget=2M", "blend.max_epochs=2"))
-    assert is_published(settings, wanted_blend(settings))
+    assert is_published(settings)
     halved = publish_blend(built.settings(*weights, "blend.max_epochs=0.5"))
     assert [source.epochs for source in halved.sources] == pytest.approx([0.5] * 3)
 
 
 def test_a_held_out_source_is_never_trained_on(built):
     settings = built.settings("sources.code.use_for=valid", "sources.web.weight=0.25")
+    for name in NAMES:
+        built.build("sources.code.use_for=valid", source=name)
     blend = publish_blend(settings)
     web, code, wiki = (str(built.out / built.current(name)["prefix"]) for name in NAMES)
     assert as_megatron_reads_it(built.out) == ([web, wiki], [0.25, 0.75])
@@ -111,15 +127,15 @@ def test_a_held_out_source_is_never_trained_on(built):
     }
     assert blend.sources[1].drawn == 0 and check_blend(settings) == []
     per_split.unlink()
-    assert not is_published(settings, blend) and "per_split_data_args.json was altered" in check_blend(settings)[0]
+    assert not is_published(settings) and "per_split_data_args.json was altered" in check_blend(settings)[0]
 
 
-def test_a_blend_without_the_newer_fields_is_up_to_date(built):
+def test_a_blend_without_the_newer_fields_keeps_its_name(built):
     blend, manifest = publish_blend(built.settings()), built.out / "blend/current.json"
     keys = "source", "prefix", "documents", "tokens", "share", "epochs"
     sources = [{key: getattr(source, key) for key in keys} for source in blend.sources]
     older = {"format_version": 1, "fingerprint": fingerprint(1, sources), "tokens": blend.tokens, "sources": sources}
     manifest.write_text(json.dumps(older | {"checksum": fingerprint(older)}))
     (per_split := built.out / "blend/per_split_data_args.json").unlink()
-    assert is_published(built.settings(), blend) and check_blend(built.settings()) == []
+    assert blend.fingerprint == older["fingerprint"]
     assert publish_blend(built.settings()) == blend and per_split.exists()

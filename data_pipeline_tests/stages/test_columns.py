@@ -32,7 +32,7 @@ def test_small_blocks_and_buckets_change_nothing(project, monkeypatch):
         (spill, "BUCKET_BYTES", 200),
         (spill, "MOST_FILES", 3),
         (score, "GROUPS_AT_ONCE", 2),
-        (ledger, "ENTRIES_AT_ONCE", 11),
+        (ledger, "MOST_FILTER_BITS", 3),
     ):
         monkeypatch.setattr(module, name, value)
     assert project.build() == work

@@ -11,16 +11,16 @@ from data_pipeline.errors import UserError
 from data_pipeline.formats.optimus import checked_dtype
 from data_pipeline.readers import records
 from data_pipeline.stages.build import open_build
-from data_pipeline.stages.clean import unused
+from data_pipeline.stages.chain import build_asset
+from data_pipeline.stages.clean import old_versions
 from data_pipeline.stages.exports import documents, npy
-from data_pipeline.stages.exports.export import export
-from data_pipeline.stages.sources import why_unfinished
+from data_pipeline.stages.status import why_stale
 from data_pipeline_tests import tiny
 
 
 def exported(project, kind, *overrides):
     with open_build(project.settings(*overrides), "web") as build:
-        return project.out / export(build, kind).folder
+        return project.out / build_asset(build, f"{kind}_export").folder
 
 
 @pytest.mark.parametrize(("limit", "dtype"), [(1, "auto"), (400, "uint32"), (10**9, "int64")])
@@ -91,19 +91,19 @@ def test_an_export_resumes_follows_the_dataset_and_is_cleaned(unscored, monkeypa
     monkeypatch.setattr(npy, "_write", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         exported(unscored, "npy")
-    assert why_unfinished(unscored.look()) == ["its npy export is not up to date"]
+    assert why_stale(unscored.look()) == ["its npy export is not up to date"]
     first = exported(unscored, "npy")
-    assert (len(calls), why_unfinished(unscored.look())) == (6 + 1, [])
+    assert (len(calls), why_stale(unscored.look())) == (6 + 1, [])
 
     wanted = (shard := first / "web_0000000002.npy").read_bytes()
     shard.write_bytes(wanted[:-2])
-    assert why_unfinished(unscored.look()) and exported(unscored, "npy") == first and shard.read_bytes() == wanted
+    assert why_stale(unscored.look()) and exported(unscored, "npy") == first and shard.read_bytes() == wanted
     unscored.configure(sampling={"seed": 1})
     assert exported(unscored, "npy") != first
-    assert [str(place) for place in unused(unscored.look())["old exports"]] == [str(first)]
+    assert [str(place) for place in old_versions(unscored.look())["old exports"]] == [str(first)]
     unscored.configure(sampling={"seed": 2}, exports={})
     unscored.build()
-    assert len(unused(unscored.look())["old exports"]) == 3  # Both versions, and the pointer.
+    assert len(old_versions(unscored.look())["old exports"]) == 3  # Both versions, and the pointer.
 
 
 def test_run_makes_the_exports_that_each_source_asks_for(unscored):

@@ -29,8 +29,8 @@ def test_any_damaged_intermediate_file_is_rebuilt(project, monkeypatch, damage):
     # These rules need every stage after reading to look at its inputs again.
     rules = ["sampling.length.min=2"], ["sampling.seed=1"]
     wanted = [project.build(*rule) and project.published() for rule in rules]
-    files = [file for folder in ("web/work", "_models") for file in (before / folder).rglob("*") if file.is_file()]
-    files.append(before / "web/files.json")
+    files = [file for folder in ("_work", "_models") for file in (before / folder).rglob("*") if file.is_file()]
+    files += [before / name for name in ("web/files.json", "web/steps.json", "_output.json")]
     assert len(files) > 15
     for file in files:
         shutil.rmtree(project.out)
@@ -58,7 +58,7 @@ def grown(unscored):
     unscored.write("b.jsonl", tiny.texts(5, seed=1))
     yield unscored
     assert unscored.published() == published
-    assert [path.suffix for path in (unscored.out / ".staging").iterdir()] in ([], [".lock"])
+    assert {path.suffix for path in (unscored.out / ".staging").iterdir()} == {".lock"}
 
 
 def test_a_full_disk(grown, monkeypatch):

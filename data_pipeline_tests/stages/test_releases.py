@@ -1,8 +1,6 @@
-"""What release 0.1.0 made of one small source. While this holds, its output folders stay up to date."""
+"""What release 0.1.0 made of one small source. While this holds, an upgrade leaves its datasets where they are."""
 
 import json
-
-from data_pipeline.stages.blend import publish_blend
 
 WORDS = ["</s>", "?", *"abcdefgh"]
 TOKENIZER = {
@@ -15,18 +13,16 @@ TOKENIZER = {
     "model": {"type": "WordLevel", "vocab": {word: id for id, word in enumerate(WORDS)}, "unk_token": "?"},
 }
 RELEASED = [
-    "b34e601a01cac14d96ff",
-    "4c03106547f6572bf41c",
     "2e4bd5b287af1e9479e98a44641b7348",
     "d1d28497e595b24ca0dea825926a46b1",
 ]
 
 
-def test_fingerprints_and_tokens_are_those_of_the_first_release(unscored):
+def test_the_tokens_are_those_of_the_first_release(unscored):
     (unscored.folder / "tokenizer.json").write_text(json.dumps(TOKENIZER))
     unscored.write("a.jsonl", [" ".join(WORDS[2 + n * k % 8] for k in range(n % 11)) for n in range(100)])
     unscored.configure(tokenizer={"name": "./tokenizer.json"}, sampling={"token_budget": 200, "length": {"min": 3}})
     unscored.build()
     current = unscored.current()
     checksums = [current["files"][current["prefix"] + suffix]["xxh3_128"] for suffix in (".bin", ".idx")]
-    assert [current["fingerprint"], publish_blend(unscored.settings()).fingerprint, *checksums] == RELEASED
+    assert checksums == RELEASED

@@ -12,12 +12,16 @@ from hypothesis import strategies as st
 
 from data_pipeline.execution import shards
 from data_pipeline.readers import records
-from data_pipeline.stages.plan import plan
+from data_pipeline.stages import status
 from data_pipeline.stages.report import write_report
 from data_pipeline.stages.status import why_stale
 from data_pipeline.stages.text import ledger, reference_model
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import Project
+
+
+def plan(source):
+    return {asset: "; ".join(map(str, forecasts)) for asset, forecasts in status.plan(source).items()}
 
 
 def test_nothing_to_do(project):
@@ -83,7 +87,7 @@ def test_rules_score_only_the_newly_admitted(project):
     ):
         assert set(project.build("sampling.length.min=150", f"sampling.{rule}")) == {"indexing"}
     admitted = (short.tokens - 1).sum()
-    assert re.fullmatch(r"score .* tokens, \d+ s", plan(project.look()).steps["perplexity_scores"])
+    assert re.fullmatch(r"score .* tokens, \d+ s", plan(project.look())["perplexity_scores"])
     assert "tokens/s measured earlier" in project.command("plan")
     assert project.build()["scoring"] == admitted
 
@@ -103,7 +107,7 @@ def test_many_saves_are_joined_and_lose_nothing(project, monkeypatch):
     monkeypatch.setattr(ledger, "SAVES_PER_FILE", 2)
     project.write("a.jsonl", tiny.texts(80))
     project.build()
-    files = [path.name for path in project.out.glob("web/work/scores/*/*")]
+    files = [path.name for path in project.out.glob("_work/scores/*/*")]
     assert len(files) > 2 and sum(".joined" not in name for name in files) <= 1
     assert "scoring" not in project.build("sampling.length.min=2")
 
@@ -132,7 +136,7 @@ steps = st.one_of(
     st.tuples(st.just("write"), names, st.lists(st.sampled_from(["", *tiny.texts(12, longest=60)]), max_size=9)),
     st.tuples(st.just("rename"), names, names),
     st.tuples(st.just("remove"), names, st.none()),
-    st.tuples(st.just("set"), st.just("sources.web.limit"), st.sampled_from([8, 12, "null"])),
+    st.tuples(st.just("limit"), st.just("limit"), st.sampled_from([8, 12, None])),
     st.tuples(st.just("set"), st.just("sampling.length.max"), st.sampled_from([100, "null"])),
     st.tuples(st.just("set"), st.just("sampling.drop_duplicates"), st.booleans()),
     st.tuples(st.just("set"), st.just("sampling.token_budget"), st.sampled_from([300, "null"])),
@@ -152,6 +156,7 @@ def small_shards_and_no_plots(monkeypatch):
 @given(st.lists(steps, min_size=3, max_size=7))
 def test_any_history_ends_as_a_fresh_build_does(tmp_path, tiny_model, small_shards_and_no_plots, history):
     project, overrides = Project(Path(tempfile.mkdtemp(dir=tmp_path)), tiny_model), {}
+    project.configure(sources={"web": {"path": "raw/web", "max_missing": 1}})
     project.write("0.jsonl", tiny.texts(6, longest=10))
     for verb, name, value in history:
         path = project.folder / "raw/web" / name
@@ -159,6 +164,8 @@ def test_any_history_ends_as_a_fresh_build_does(tmp_path, tiny_model, small_shar
             project.write(name, value)
         elif verb == "set":
             overrides[name] = f"{name}={value}"
+        elif verb == "limit":
+            project.configure(sources={"web": {"path": "raw/web", "max_missing": 1, "limit": value}})
         elif verb == "remove":
             path.unlink(missing_ok=True)
         elif path.exists():
@@ -190,23 +197,23 @@ def test_what_changes_no_loss_scores_nothing_again(project, tmp_path):
     (project.out / "web/plots/mine.pdf").touch()
     shutil.copytree(project.model, tmp_path / "renamed")
     assert "scoring" not in project.build("scoring.window=300", f"scoring.model={tmp_path / 'renamed'}")
-    shutil.rmtree(project.out / "web/work")
+    shutil.rmtree(project.out / "_work")
     assert why_stale(project.look("scoring.window=300")) == [] and (project.out / "web/plots/mine.pdf").exists()
 
 
 def test_plan_counts_the_tokens_to_score(project):
     project.write("a.jsonl", tiny.texts(6, longest=40))
     project.build("sampling.length.max=60")
-    planned = plan(project.look()).steps["perplexity_scores"]
+    planned = plan(project.look())["perplexity_scores"]
     assert planned.startswith(f"score {project.build()['scoring']} tokens, ")
     project.write("a.jsonl", tiny.texts(6, seed=1, longest=20))
-    assert plan(project.look()).steps["perplexity_scores"].startswith("score up to about")
+    assert plan(project.look())["perplexity_scores"].startswith("score up to about")
 
 
 def test_plan_counts_on_stored_scores_when_curation_changes(project):
     project.write("a.jsonl", tiny.texts(6, longest=40))
     project.build("sampling.columns.tokens.quantiles=[0, 0.5]")
     rules = "sampling.columns={tokens: {quantiles: [0, 0.5]}, language_score: {min: 0}}"
-    planned = plan(project.look("curation.language={}", rules)).steps["perplexity_scores"]
+    planned = plan(project.look("curation.language={}", rules))["perplexity_scores"]
     assert planned.startswith(f"score up to {project.build()['scoring']} tokens")
-    assert "perplexity_scores" not in plan(project.look("curation.language={}")).steps
+    assert "perplexity_scores" not in plan(project.look("curation.language={}"))

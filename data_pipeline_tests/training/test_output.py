@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from data_pipeline.config.blend import capped
 from data_pipeline.config.load import load_settings
 from data_pipeline.errors import UserError
-from data_pipeline.stages.blend import publish_blend
+from data_pipeline.stages.chain import publish_blend
 from data_pipeline.training import open_gpt_datasets
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import Project

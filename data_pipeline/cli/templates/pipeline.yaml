@@ -25,8 +25,8 @@ blend:
 
 # curation:                           # each step that is named runs before scoring
 #   near_duplicates: {threshold: 0.8}
-#   gopher_quality:
-#   personal_data:
+#   gopher_quality: true
+#   personal_data: true
 
 # exports:                            # copies of each dataset in other formats
 #   npy: {shard_tokens: 250M}

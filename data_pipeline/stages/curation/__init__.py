@@ -1,1 +1,1 @@
-"""`curated_corpus`: stores each shard's signals, and from them gives every record a verdict."""
+"""The steps of `curated_corpus`, which rule documents out before they are scored."""

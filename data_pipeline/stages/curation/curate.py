@@ -1,102 +1,105 @@
-"""Gives every record a verdict from its stored signals, a row group at a time. Importing this loads numba."""
+"""Gives every record a verdict from its stored signals, by all the rules that need no other document."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
-from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from data_pipeline.config.curation import Curation
-from data_pipeline.curation.language import known_languages
 from data_pipeline.curation.personal_data import COUNT
 from data_pipeline.curation.rules import languages_of, presets_of, rules, spared
 from data_pipeline.errors import UserError
-from data_pipeline.selection.reasons import Reason
-from data_pipeline.stages.build import Build
-from data_pipeline.stages.curation.evaluation import evaluation_records, passages_in, store_passages
-from data_pipeline.stages.curation.inputs import Curated, curated_name, curation_inputs
-from data_pipeline.stages.curation.near_duplicates import Clusters, signatures_of
-from data_pipeline.stages.curation.priority import priority_source
-from data_pipeline.stages.curation.signals import signal_folders, signal_groups, store_signals
-from data_pipeline.stages.curation.verdicts import Verdicts
-from data_pipeline.stages.results import Corpus, Files
-from data_pipeline.stages.text.ingest import marks_of
-from data_pipeline.store.place import Place
-from data_pipeline.store.tables import read_groups, write_tables
+from data_pipeline.stages.curation.evaluation import FindPassages
+from data_pipeline.stages.curation.signals import CURATED_CORPUS, TextSignal
+from data_pipeline.stages.curation.verdicts import Verdicts, notes_on
+from data_pipeline.stages.text.column_steps import ColumnStep, ShardStep
+from data_pipeline.stages.text.duplicates import MarkDuplicates
+from data_pipeline.stages.text.results import Judged
+from data_pipeline.store.tables import read_joined, write_stream
 
-ITEMS_IN_A_NOTE = 200  # Room for every language, and for the files of a large benchmark.
+REASONS = {
+    "language": "not in one of curation.language.keep",
+    "gopher_quality": "breaks a rule of curation.gopher_quality",
+    "gopher_repetition": "breaks a rule of curation.gopher_repetition",
+    "c4": "breaks a rule of curation.c4",
+    "contaminated": "shares a passage with an evaluation set",
+}
 
 
-def curate(build: Build, files: Files, corpus: Corpus, name: str) -> Curated:
-    """Writes `<name>.parquet`: each record's `reason` and `detail`, then the columns to publish."""
-    curation, folders = build.curation, signal_folders(build)
-    _check_languages(curation)
-    if curation.decontaminate:
-        store_passages(folders["contamination"], curation.decontaminate, curation.personal_data, build.settings.output)
-    priorities = [priority_source(build, other) for other in curation.priority_over(build.name)]
-    if curated_name(corpus.fingerprint, curation_inputs(build)) != name:
-        raise UserError(f"An evaluation set or a priority source of '{build.name}' changed during the run. Run again.")
-    store_signals(build, files, folders)
-    passages_in.cache_clear()
+class Curate(ColumnStep[Judged]):
+    name, summary_type, asset, reasons = "curation", Judged, CURATED_CORPUS, REASONS
 
-    tally: Counter[tuple[str, str]] = Counter()
-    with tempfile.TemporaryDirectory(dir=build.root.staging) as scratch:
-        groups = _judged(build, files, folders)
-        if curation.near_duplicates:
-            kept = (verdicts.kept for verdicts in _judged(build, files, folders))
-            own = signatures_of(files, folders["minhash"], kept)
-            clusters = Clusters(build, files, own, priorities, curation.near_duplicates.threshold, Path(scratch))
-            groups = (_with_near_duplicates(verdicts, clusters) for verdicts in groups)
+    def __init__(self, marks: MarkDuplicates) -> None:
+        read, curation = marks.read, marks.context.curation
+        presets = presets_of(curation)
+        by_language = curation.language or any(languages_of(preset) is not None for preset in presets.values())
+        self._marks, self._passages = marks, FindPassages(read) if curation.decontaminate else None
+        self._signals: list[ShardStep] = [
+            TextSignal(read, name) for name in ("language", *presets) if by_language or name != "language"
+        ]
+        self._signals += [self._passages] if self._passages else []
+        super().__init__(read, marks, *self._signals)
+        limits = (setting.partition("_") for preset in presets.values() for setting, _ in preset)
+        self.gives = [
+            *([COUNT] if curation.personal_data else []),
+            *(["language", "language_score"] if by_language else []),
+            *dict.fromkeys(signal for side, _, signal in limits if side in ("min", "max")),
+            *(["contaminated_by"] if self._passages else []),
+        ]
 
-        def counted(verdicts: Verdicts) -> pa.Table:
+    def key(self) -> dict[str, Any]:
+        elsewhere = ("decontaminate", "near_duplicates")
+        return {"curation": {name: step for name, step in self.context.curation if step and name not in elsewhere}}
+
+    def check(self) -> None:
+        _check_languages(self.context.curation)
+
+    def run(self, name: str) -> Judged:
+        evaluation = self._passages.evaluation_records() if self._passages else None
+        tally: Counter[tuple[str, str]] = Counter()
+        write_stream(self.table(name), self._judged(evaluation, tally))
+        if evaluation is not None and (given := self.context.curation.decontaminate):
+            heading = f"Evaluation records of under {given.words} words, which cannot match"
+            tally.update((heading, label) for label in evaluation["set"].filter(evaluation["is_short"]).to_pylist())
+        return Judged(name, notes_on(tally))
+
+    def forecast(self) -> str:
+        return "apply the rules"
+
+    def _judged(self, evaluation: pa.Table | None, tally: Counter[tuple[str, str]]) -> Iterator[pa.Table]:
+        curation, texts = (
+            self.context.curation,
+            (self.context.text_of(at.shard.id) for at in self.read.ensure().shards()),
+        )
+        streams = [read_joined(texts, [COUNT])] if curation.personal_data else []
+        streams += [read_joined(step.stored_shards()) for step in self._signals]
+        for marks, *groups in zip(self._marks.groups(["fault"]), *streams, strict=True):
+            verdicts = Verdicts(marks)
+            verdicts.columns = {name: group[name] for group in groups for name in group.column_names}
+            signals = pa.table(verdicts.columns)
+            if curation.personal_data:
+                verdicts.count("Personal data", signals[COUNT].to_numpy() > 0, "documents with addresses replaced")
+            if curation.language:
+                verdicts.count("Languages found", verdicts.has_text, signals["language"])
+            for rule in rules(signals, curation):
+                dropped = verdicts.drop(rule.reason, rule.broken, rule.name)
+                verdicts.count(f"Dropped by {rule.reason}", dropped, rule.name)
+            for name, preset in presets_of(curation).items():
+                if (where := spared(signals, preset) & verdicts.kept).any():
+                    verdicts.count(f"Spared the rules for English in {name}", where, signals["language"])
+            if evaluation is not None:
+                hits = evaluation.take(verdicts.columns.pop("evaluation_record"))
+                verdicts.columns["contaminated_by"] = hits["set"]
+                dropped = verdicts.drop("contaminated", hits["set"].is_valid().to_numpy(), hits["place"])
+                verdicts.count("Contaminated by", dropped, hits["set"])
             tally.update(verdicts.tally)
-            return verdicts.table()
-
-        first = counted(next(groups))
-        write_tables(build.result(f"{name}.parquet"), first.schema, chain([first], map(counted, groups)))
-    if curation.decontaminate:
-        records = evaluation_records(folders["contamination"])
-        heading = f"Evaluation records of under {curation.decontaminate.words} words, which cannot match"
-        tally.update((heading, label) for label in records["set"].filter(records["is_short"]).to_pylist())
-    return Curated(name, list(_notes(+tally)))
+            yield verdicts.table()
 
 
-def _judged(build: Build, files: Files, folders: dict[str, Place]) -> Iterator[Verdicts]:
-    """By all the steps that need no other document."""
-    curation = build.curation
-    streams = [signal_groups(files, build.work / "text", [COUNT])] if curation.personal_data else []
-    streams += [signal_groups(files, folder) for kind, folder in folders.items() if kind != "minhash"]
-    evaluation = evaluation_records(folders["contamination"]) if curation.decontaminate else None
-    for marks, *groups in zip(read_groups(marks_of(build, files.corpus), ["fault", "first"]), *streams, strict=True):
-        verdicts = Verdicts(marks)
-        verdicts.columns = {name: group[name] for group in groups for name in group.column_names}
-        signals = pa.table(verdicts.columns)
-        if curation.personal_data:
-            verdicts.count("Personal data", signals[COUNT].to_numpy() > 0, "documents with addresses replaced")
-        if curation.language:
-            verdicts.count("Languages found", verdicts.has_text, signals["language"])
-        for rule in rules(signals, curation):
-            dropped = verdicts.drop(rule.reason, rule.broken, rule.name)
-            verdicts.count(f"Dropped by {rule.reason.label}", dropped, rule.name)
-        for name, preset in presets_of(curation).items():
-            if (where := spared(signals, preset) & verdicts.kept).any():
-                verdicts.count(f"Spared the rules for English in {name}", where, signals["language"])
-        if evaluation is not None:
-            hits = evaluation.take(verdicts.columns.pop("evaluation_record"))
-            verdicts.columns["contaminated_by"] = hits["set"]
-            dropped = verdicts.drop(Reason.CONTAMINATED, hits["set"].is_valid().to_numpy(), hits["place"])
-            verdicts.count("Contaminated by", dropped, hits["set"])
-        yield verdicts
-
-
-def _with_near_duplicates(verdicts: Verdicts, clusters: Clusters) -> Verdicts:
-    firsts = clusters.firsts_for(verdicts.originals)
-    verdicts.columns |= {"near_duplicate_of": firsts["record"], "near_duplicate_source": firsts["source"]}
-    dropped = verdicts.drop(Reason.NEAR_DUPLICATE, firsts["record"].is_valid().to_numpy(), firsts["place"])
-    verdicts.count("Near duplicates of documents in", dropped, firsts["source"])
-    return verdicts
+def curation_steps(marks: MarkDuplicates) -> list[ColumnStep]:
+    is_on = any(step for name, step in marks.context.curation if name != "near_duplicates")
+    return [Curate(marks)] if is_on else []
 
 
 def _check_languages(curation: Curation) -> None:
@@ -104,12 +107,7 @@ def _check_languages(curation: Curation) -> None:
     listed = {f"{name}.languages": languages_of(preset) for name, preset in presets_of(curation).items()}
     for setting, codes in (listed | {"language.keep": curation.language and curation.language.keep}).items():
         for code in codes or ():
+            from data_pipeline.curation.language import known_languages  # It loads fastText.
+
             if code not in (known := known_languages()):
                 raise UserError(f"curation.{setting}: '{code}' is not one of the codes: {' '.join(sorted(known))}")
-
-
-def _notes(tally: Counter[tuple[str, str]]) -> Iterator[str]:
-    for heading in dict.fromkeys(heading for heading, _ in tally):
-        ranked = sorted((-count, item) for (its, item), count in tally.items() if its == heading)
-        more = f", and {len(ranked) - ITEMS_IN_A_NOTE} more" if len(ranked) > ITEMS_IN_A_NOTE else ""
-        yield f"{heading}: " + ", ".join(f"{item} ({-count:,})" for count, item in ranked[:ITEMS_IN_A_NOTE]) + more

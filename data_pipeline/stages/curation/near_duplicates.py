@@ -1,70 +1,103 @@
-"""Clusters a source's documents after those of its priority sources, and names the first of each cluster."""
+"""Keeps the first of each cluster of similar documents, among those that the rules before scoring leave."""
 
+import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipeline.curation.clusters import first_of_clusters
-from data_pipeline.curation.minhash import from_column
-from data_pipeline.errors import DamagedFile
-from data_pipeline.formats.ragged import offsets_of
-from data_pipeline.stages.build import Build
-from data_pipeline.stages.curation.priority import Priority, repair
-from data_pipeline.stages.results import Files
-from data_pipeline.store.place import Place
-from data_pipeline.store.tables import in_pieces, read_table
+from data_pipeline.selection.documents import Documents, with_delegates
+from data_pipeline.selection.reasons import KEPT, MEANINGS
+from data_pipeline.stages.curation.across import Numbering
+from data_pipeline.stages.curation.held_out import HELD_OUT
+from data_pipeline.stages.curation.signals import CURATED_CORPUS, TextSignal
+from data_pipeline.stages.curation.verdicts import notes_on
+from data_pipeline.stages.provenance import StepState, plain
+from data_pipeline.stages.text.column_steps import DROP_DETAIL, DROP_REASON, ColumnStep
+from data_pipeline.stages.text.columns import Columns, rules_key
+from data_pipeline.stages.text.duplicates import MarkDuplicates
+from data_pipeline.stages.text.results import Judged
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.tables import in_pieces, read_table, write_stream
 
 
-class Clusters:
-    """Records are numbered through the priority sources, and on through this one."""
+class DropNearDuplicates(ColumnStep[Judged]):
+    """Records are clustered in this order: the held-out sources', those that priority sources keep, and its own."""
 
-    def __init__(
-        self,
-        build: Build,
-        files: Files,
-        own: Iterable[np.ndarray],
-        priorities: list[Priority],
-        threshold: float,
-        scratch: Path,
-    ) -> None:
-        """`own` holds this source's signatures, as `signatures_of` gives them."""
-        sources = {each.build.name: each.files for each in priorities} | {build.name: files}
-        shards = [
-            {"source": name, "file": at.file, "row": at.first_row, "record": at.first_record, "rows": at.shard.rows}
-            for name, its_files in sources.items()
-            for at in its_files.shards()
-        ]
-        self._shards = pa.Table.from_pylist(shards)
-        self._starts = offsets_of(self._shards["rows"].to_numpy())
-        self._own_start = self._starts[-1] - sum(placed.shard.rows for placed in files.shards())
-        self._firsts = first_of_clusters(chain(*map(_kept_signatures, priorities), own), threshold, scratch)
+    name, summary_type, asset, judges_last = "near duplicates", Judged, CURATED_CORPUS, True
+    gives = ("near_duplicate_of", "near_duplicate_source")
+    reasons = {"near_duplicate": MEANINGS["near_duplicate"]} | HELD_OUT
 
-    def firsts_for(self, records: np.ndarray) -> pa.Table:
-        """For records of this source: the `source`, `record` and `place` of the first of their cluster, else nulls."""
-        firsts = self._firsts[self._own_start + records]
-        numbers = np.searchsorted(self._starts, firsts, "right") - 1
-        shards = self._shards.take(pa.array(numbers, mask=firsts == self._own_start + records))
-        within = firsts - self._starts[numbers]
-        rows = pc.add(shards["row"], within).cast(pa.string())
-        place = pc.binary_join_element_wise(shards["source"], ": ", shards["file"], ", row ", rows, "")
-        return pa.table({"source": shards["source"], "record": pc.add(shards["record"], within), "place": place})
+    def __init__(self, columns: Columns, held_out: list[MarkDuplicates], priorities: list[Columns]) -> None:
+        self._columns, self._held_out = columns.for_screening(), held_out
+        self._priorities = [other.for_screening() for other in priorities]
+        marks = [*held_out, *(other.marks for other in priorities), columns.marks]
+        self._signatures = [TextSignal(each.read, "signatures") for each in marks]
+        screening = (need for each in (*self._priorities, self._columns) for need in each.needs)
+        super().__init__(columns.marks.read, *held_out, *screening, *self._signatures)
+
+    def key(self) -> dict[str, Any]:
+        settings = {"curation": {"near_duplicates": self.context.curation.near_duplicates}}
+        return settings | rules_key(self.context.sampling, before_scoring=True)
+
+    def inputs(self) -> str:
+        """The details name the held-out sources, and the priority sources' rules choose their documents."""
+        rules = [rules_key(other.marks.context.sampling, before_scoring=True) for other in self._priorities]
+        return fingerprint(
+            [marks.context.name for marks in self._held_out], [plain(each, defaults=False) for each in rules]
+        )
+
+    def explain_inputs(self, before: StepState) -> list[str]:
+        return ["the held-out sources, or the rules of a priority source, changed"]
+
+    def run(self, name: str) -> Judged:
+        from data_pipeline.curation.clusters import first_of_clusters  # It loads numba.
+
+        assert self.context.curation.near_duplicates
+        threshold, screened = self.context.curation.near_duplicates.threshold, self._columns.screened()
+        numbering, tally = Numbering([step.read for step in self._signatures]), Counter[tuple[str, str]]()
+        start, end_of_held_out = numbering.starts[-2], numbering.starts[len(self._held_out)]
+        with tempfile.TemporaryDirectory(dir=self.context.output.staging) as scratch:
+
+            def delegated() -> Iterator[tuple[Documents, np.ndarray]]:
+                """Of the records with one text, the first that is kept takes part, and the others share its fate."""
+                return with_delegates(screened(), Path(scratch))
+
+            taking_part = [
+                *((group["fault"].to_numpy() == KEPT for group in marks.groups(["fault"])) for marks in self._held_out),
+                *((documents.kept for documents in other.screened()()) for other in self._priorities),
+                (delegates == documents.records for documents, delegates in delegated()),
+            ]
+            signatures = chain.from_iterable(map(_masked, self._signatures, taking_part))
+            firsts = first_of_clusters(signatures, threshold, Path(scratch))
+
+            def verdicts() -> Iterator[pa.Table]:
+                for documents, delegates in delegated():
+                    first = firsts[start + delegates]
+                    found = numbering.locate(first, is_near := (delegates >= 0) & (first != start + delegates))
+                    counted = found["source"].filter(is_near & (delegates == documents.records)).to_pylist()
+                    tally.update(("Near duplicates of documents in", source) for source in counted)
+                    reasons = pc.if_else(first < end_of_held_out, "held_out", "near_duplicate")
+                    columns = [pc.if_else(is_near, reasons, None), found["place"], found["record"], found["source"]]
+                    yield pa.table(columns, names=[DROP_REASON, DROP_DETAIL, *self.gives])
+
+            write_stream(self.table(name), verdicts())
+        return Judged(name, notes_on(tally))
+
+    def forecast(self) -> str:
+        return "find near duplicates"
 
 
-def signatures_of(files: Files, folder: Place, kept: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
-    """Zeros for the records that are not `kept`, so that no document gives way to one that is dropped."""
-    shards = [placed.shard for placed in files.shards()]  # A row group of signatures would be several times as large.
-    masks = in_pieces((pa.table({"kept": group}) for group in kept), (shard.rows for shard in shards))
-    for shard, mask in zip(shards, masks, strict=True):
-        yield from_column(read_table(folder / f"{shard.id}.parquet")["signature"]) * mask["kept"].to_numpy()[:, None]
+def _masked(signatures: TextSignal, taking_part: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """Each shard's signatures, with zeros for the records that take no part, so that none gives way to one of those."""
+    from data_pipeline.curation.minhash import from_column
 
-
-def _kept_signatures(priority: Priority) -> Iterator[np.ndarray]:
-    try:
-        yield from signatures_of(priority.files, priority.signatures, priority.kept())
-    except DamagedFile:
-        repair(priority)
-        raise
+    sizes = (placed.shard.rows for placed in signatures.read.ensure().shards())
+    masks = in_pieces((pa.table({"part": group}) for group in taking_part), sizes)
+    for shard, mask in zip(signatures.stored_shards(), masks, strict=True):
+        yield from_column(read_table(shard)["signature"]) * mask["part"].to_numpy()[:, None]

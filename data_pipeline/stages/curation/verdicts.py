@@ -1,4 +1,4 @@
-"""The verdicts on one row group of records."""
+"""The verdicts on one row group of records, and the lines in which the report counts them."""
 
 from collections import Counter
 
@@ -6,7 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipeline.selection.reasons import Reason
+from data_pipeline.selection.reasons import KEPT, Fault
+from data_pipeline.stages.text.column_steps import DROP_DETAIL, DROP_REASON
+
+ITEMS_IN_A_NOTE = 200  # Room for every language, and for the files of a large benchmark.
 
 
 class Verdicts:
@@ -14,25 +17,25 @@ class Verdicts:
 
     def __init__(self, marks: pa.Table) -> None:
         faults = marks["fault"].to_numpy()
-        self.originals = marks["first"].to_numpy()
-        """The first record with the same text."""
-        self.is_original = faults == Reason.KEPT
-        self.has_text = self.is_original | (faults == Reason.DUPLICATE)
-        self.reasons = np.zeros(len(marks), np.uint8)
-        self.details = pa.nulls(len(marks), pa.string())
+        self.is_original = faults == KEPT
+        self.has_text = self.is_original | (faults == Fault.DUPLICATE)
+        self.is_dropped = np.zeros(len(marks), bool)
+        self.reasons = self.details = pa.nulls(len(marks), pa.string())
         self.columns: dict[str, pa.ChunkedArray] = {}
         self.tally: Counter[tuple[str, str]] = Counter()
         """Originals, by the heading and the item under which the report counts them."""
 
     @property
     def kept(self) -> np.ndarray:
-        return self.is_original & (self.reasons == Reason.KEPT)
+        return self.is_original & ~self.is_dropped
 
-    def drop(self, reason: Reason, where: np.ndarray, detail: pa.ChunkedArray | str) -> np.ndarray:
+    def drop(self, reason: str, where: np.ndarray, detail: pa.ChunkedArray | str) -> np.ndarray:
         """Returns those that had no reason before."""
-        dropped = where & self.has_text & (self.reasons == Reason.KEPT)
-        self.reasons[dropped] = reason
-        self.details = pc.if_else(dropped, detail, self.details) if dropped.any() else self.details
+        dropped = where & self.has_text & ~self.is_dropped
+        if dropped.any():
+            self.reasons = pc.if_else(dropped, reason, self.reasons)
+            self.details = pc.if_else(dropped, detail, self.details)
+            self.is_dropped |= dropped
         return dropped
 
     def count(self, heading: str, where: np.ndarray, items: pa.ChunkedArray | str) -> None:
@@ -45,4 +48,16 @@ class Verdicts:
 
     def table(self) -> pa.Table:
         columns = {name: pc.if_else(self.has_text, column, None) for name, column in self.columns.items()}
-        return pa.table({"reason": self.reasons, "detail": self.details} | columns)
+        return pa.table({DROP_REASON: self.reasons, DROP_DETAIL: self.details} | columns)
+
+
+def notes_on(tally: Counter[tuple[str, str]]) -> list[str]:
+    """A line for each heading, with its commonest items."""
+    notes = []
+    for heading in dict.fromkeys(heading for heading, _ in +tally):
+        ranked = sorted((-count, item) for (its, item), count in (+tally).items() if its == heading)
+        more = f", and {len(ranked) - ITEMS_IN_A_NOTE} more" if len(ranked) > ITEMS_IN_A_NOTE else ""
+        notes.append(
+            f"{heading}: " + ", ".join(f"{item} ({-count:,})" for count, item in ranked[:ITEMS_IN_A_NOTE]) + more
+        )
+    return notes

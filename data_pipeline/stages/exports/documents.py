@@ -12,9 +12,9 @@ from data_pipeline.config.exports import DocumentsExport
 from data_pipeline.execution.shards import map_shards
 from data_pipeline.formats import documents
 from data_pipeline.formats.published import Dataset
-from data_pipeline.stages.build import Build
-from data_pipeline.stages.exports.parts import Part
-from data_pipeline.stages.results import PlacedShard
+from data_pipeline.stages.exports.parts import ExportPart
+from data_pipeline.stages.text.results import Files, PlacedShard
+from data_pipeline.stages.text.source import TextContext
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import in_pieces, read_groups, read_tables
 
@@ -50,24 +50,27 @@ class _Span:
         return documents.meta_of(({} if id is None else {self.id_field: id}) | msgspec.json.decode(fields), own)
 
 
-def document_parts(build: Build, dataset: Dataset, options: DocumentsExport) -> tuple[list[Part], dict[str, bytes]]:
+def document_parts(
+    context: TextContext, files: Files, dataset: Dataset, options: DocumentsExport
+) -> tuple[list[ExportPart], dict[str, bytes]]:
     """The data files, and those that describe them."""
-    spans, costs = zip(*_spans(build, dataset, options), strict=True)
+    spans, costs = zip(*_spans(context, files, dataset, options), strict=True)
     types = None
     if options.format == "parquet":  # All files need one schema.
-        types = documents.unified(map_shards(_types, spans, costs, build.workers))
+        types = documents.unified(map_shards(_types, spans, costs, context.workers()))
     parts = [
-        Part((f"train-{number:05d}-of-{len(spans):05d}.{options.format}",), partial(_write, span, types), cost)
+        ExportPart((f"train-{number:05d}-of-{len(spans):05d}.{options.format}",), partial(_write, span, types), cost)
         for number, (span, cost) in enumerate(zip(spans, costs, strict=True))
     ]
     return parts, {} if types else {"README.md": documents.JSON_LINES_CARD}
 
 
-def _spans(build: Build, dataset: Dataset, options: DocumentsExport) -> Iterator[tuple[_Span, int]]:
-    """With their bytes of text. Shards of which nothing is kept join a neighbour, so that no file is empty."""
-    files, table = build.last_read(), build.root / dataset.documents
-    assert files and files.corpus == dataset.corpus
-    shards = list(files.shards())
+def _spans(
+    context: TextContext, files: Files, dataset: Dataset, options: DocumentsExport
+) -> Iterator[tuple[_Span, int]]:
+    """Each with its bytes of text. Shards of which nothing is kept join a neighbour, so that no file is empty."""
+    assert files.corpus == dataset.corpus
+    shards, table = list(files.shards()), context.root / dataset.documents
     spans: list[list[PlacedShard]] = []
     positions = in_pieces(read_groups(table, ["position"]), (placed.shard.rows for placed in shards))
     size = 0
@@ -79,9 +82,9 @@ def _spans(build: Build, dataset: Dataset, options: DocumentsExport) -> Iterator
         spans[-1].append(placed)
         size += placed.shard.text_bytes * has_kept
     for span in spans:
-        texts = [(build.text_of(placed.shard.id), placed.shard.rows) for placed in span]
+        texts = [(context.text_of(placed.shard.id), placed.shard.rows) for placed in span]
         cost = sum(placed.shard.text_bytes for placed in span)
-        yield _Span(build.name, build.source.id_field, options, table, span[0].first_record, texts), cost
+        yield _Span(context.name, context.source.id_field, options, table, span[0].first_record, texts), cost
 
 
 def _types(span: _Span) -> documents.Types:

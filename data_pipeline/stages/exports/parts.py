@@ -13,26 +13,26 @@ from data_pipeline.store.manifests import load_manifest, save_manifest
 from data_pipeline.store.place import Place
 
 
-class Receipt(Struct, frozen=True):
+class Written(Struct, frozen=True):
     documents: int
     tokens: int
     files: dict[str, StoredFile]
 
 
 @dataclass(frozen=True)
-class Part:
+class ExportPart:
     names: tuple[str, ...]
     write: Callable[[list[Path]], tuple[int, int]]
     """Writes a local file for each name. Returns the documents and tokens in them."""
     cost: int
 
 
-def store_part(folder: Place, receipts: Place, part: Part) -> Receipt:
+def store_part(folder: Place, receipts: Place, part: ExportPart) -> Written:
     place = receipts / f"{part.names[0]}.json"
-    receipt = load_manifest(place, Receipt)
+    receipt = load_manifest(place, Written)
     if receipt and all(stored_file(folder / name) == file for name, file in receipt.files.items()):
         return receipt
     with ExitStack() as stack:
         counts = part.write([stack.enter_context((folder / name).writing(durable=True)) for name in part.names])
     files = {name: file for name in part.names if (file := stored_file(folder / name))}
-    return save_manifest(place, Receipt(*counts, files))
+    return save_manifest(place, Written(*counts, files))

@@ -12,7 +12,7 @@ from data_pipeline.multimodal.energon import ENCODER
 from data_pipeline.multimodal.lengths import Measure, estimate, measure_shard
 from data_pipeline.multimodal.processors import EncoderSpec, describe_processor
 from data_pipeline.stages.multimodal.results import Shard
-from data_pipeline.stages.multimodal.source import PROCESSOR_FILES, MediaBuild
+from data_pipeline.stages.multimodal.source import PROCESSOR_FILES, MediaContext
 from data_pipeline.store.manifests import load_manifest, require_manifest, save_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_tables, write_table
@@ -28,26 +28,26 @@ class _Task:
     folder: Place
 
 
-def encoder_spec(build: MediaBuild) -> EncoderSpec | None:
+def encoder_spec(context: MediaContext) -> EncoderSpec | None:
     """Stored at first use, so that neither workers nor later runs load the processor."""
-    if not build.processor:
+    if not context.processor:
         return None
-    return load_manifest(build.lengths / ENCODER, EncoderSpec) or save_manifest(
-        build.lengths / ENCODER, describe_processor(build.source.model, build.processor.fetch(PROCESSOR_FILES))
+    return load_manifest(context.lengths / ENCODER, EncoderSpec) or save_manifest(
+        context.lengths / ENCODER, describe_processor(context.source.model, context.processor.fetch(PROCESSOR_FILES))
     )
 
 
-def measure(build: MediaBuild, shards: list[Shard]) -> pa.Table:
+def measure(context: MediaContext, shards: list[Shard]) -> pa.Table:
     """`LENGTHS`, in the order of the shards."""
-    encoder_spec(build)
-    stored = set(build.lengths.names())
+    encoder_spec(context)
+    stored = set(context.lengths.names())
     if wanted := [shard for shard in shards if f"{shard.name}.parquet" not in stored]:
-        tasks = [_Task(build.source.model, build.work / "shards" / shard.name, build.lengths) for shard in wanted]
+        tasks = [_Task(context.source.model, context.work / "shards" / shard.name, context.lengths) for shard in wanted]
         costs = [shard.samples * _COST_OF_A_SAMPLE for shard in wanted]
-        with build.track("measuring", sum(shard.samples for shard in wanted), "samples") as meter:
-            for samples in map_shards(_measure_shard, tasks, costs, build.workers()):
+        with context.track("measuring", sum(shard.samples for shard in wanted), "samples") as meter:
+            for samples in map_shards(_measure_shard, tasks, costs, context.workers()):
                 meter.advance(samples)
-    return pa.concat_tables(read_tables(build.lengths / f"{shard.name}.parquet" for shard in shards))
+    return pa.concat_tables(read_tables(context.lengths / f"{shard.name}.parquet" for shard in shards))
 
 
 def _measure_shard(task: _Task) -> int:

@@ -1,4 +1,4 @@
-"""`raw_media`: pairs the annotation files' records with their media, and cuts them into parts. No media is opened."""
+"""Pairs the annotation files' records with their media, and cuts them into parts. No media is opened."""
 
 import posixpath
 from collections.abc import Iterable, Iterator
@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 import msgspec
 import pyarrow as pa
 
+from data_pipeline.errors import UserError
 from data_pipeline.multimodal.annotations import MediaFinder, read_annotations
 from data_pipeline.multimodal.samples import Record
 from data_pipeline.multimodal.splits import split_named_in
-from data_pipeline.progress import counted
-from data_pipeline.stages.multimodal.results import Part, Plan
-from data_pipeline.stages.multimodal.source import MediaBuild
-from data_pipeline.stages.status import some
+from data_pipeline.progress import counted, some
+from data_pipeline.stages.multimodal.results import MediaPart, Pairing
+from data_pipeline.stages.multimodal.source import MediaContext
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.tables import write_table
 
@@ -20,25 +20,26 @@ PART_BYTES = 256 << 20
 PART_RECORDS = 5_000
 
 
-def make_plan(build: MediaBuild) -> Plan:
-    listing, finder = build.listing, MediaFinder(build.source, build.listing)
-    stored, parts = set((build.work / "records").names()), []
-    with build.track("pairing", 0, "records") as meter:
+def pair_records(context: MediaContext) -> Pairing:
+    listing, finder = context.listing, MediaFinder(context.source, context.listing)
+    stored, parts = set((context.work / "records").names()), []
+    with context.track("pairing", 0, "records") as meter:
         for file in listing.files:
             if file.format == "tar":
-                parts.append(Part(fingerprint(build.reader, file.name, file.stamp), file.name, file.size))
+                parts.append(MediaPart(fingerprint(context.reader, file.name, file.stamp), file.name, file.size))
                 continue
-            for records, size in _runs(read_annotations(build.source, file, finder)):
-                key = fingerprint(build.reader, file.name, [record.decode() for record in records])
+            for records, size in _runs(read_annotations(context.source, file, finder)):
+                key = fingerprint(context.reader, file.name, [record.decode() for record in records])
                 if f"{key}.parquet" not in stored:
                     table = pa.table({"record": pa.array(records, pa.large_binary())})
-                    write_table(build.work / "records" / f"{key}.parquet", table)
-                parts.append(Part(key, file.name, size))
+                    write_table(context.work / "records" / f"{key}.parquet", table)
+                parts.append(MediaPart(key, file.name, size))
                 meter.advance(len(records))
+    _refuse_training_on_held_out(context, finder.unnamed)
     stamps = {file.name: file.stamp for file in listing.files}
     name = fingerprint([part.key for part in parts])
-    notices = _notices(build, finder.unnamed)
-    return Plan(build.raw_state, name, parts, stamps, len(listing.media), fingerprint(listing.skipped), notices)
+    notices = _notices(context, finder.unnamed)
+    return Pairing(context.raw_state, name, parts, stamps, len(listing.media), fingerprint(listing.skipped), notices)
 
 
 def _runs(records: Iterable[Record]) -> Iterator[tuple[list[bytes], int]]:
@@ -54,17 +55,24 @@ def _runs(records: Iterable[Record]) -> Iterator[tuple[list[bytes], int]]:
         yield run, size
 
 
-def _notices(build: MediaBuild, unnamed: set[str]) -> list[str]:
+def _notices(context: MediaContext, unnamed: set[str]) -> list[str]:
     """Where the dataset differs from what the user may expect of the folder."""
     found = []
-    if skipped := [f"{name} ({why})" for name, why in build.listing.skipped.items()]:
+    if skipped := [f"{name} ({why})" for name, why in context.listing.skipped.items()]:
         found.append(f"{counted(len(skipped), 'file')} not read: {some(skipped)}")
     if unnamed:
         found.append(f"{counted(len(unnamed), 'media file')} that no record names: {some(sorted(unnamed))}")
-    paths = [file.name for file in build.listing.files]
-    if not all(map(split_named_in, paths)):
-        paths += sorted({f"{posixpath.dirname(name)}/" for name in build.listing.media.keys() - unnamed})
-    held_out = [path for path in paths if split_named_in(path) in ("val", "test")]
-    if held_out and build.source.split != "folders":
-        found.append(f"named as held out, yet read for training: {some(held_out)}; set `split: folders`, or `exclude`")
     return found
+
+
+def _refuse_training_on_held_out(context: MediaContext, unnamed: set[str]) -> None:
+    """Files that are named for validation or testing go into training only if `split` is set so."""
+    paths = [file.name for file in context.listing.files]
+    if not all(map(split_named_in, paths)):
+        paths += sorted({f"{posixpath.dirname(name)}/" for name in context.listing.media.keys() - unnamed})
+    held_out = [path for path in paths if split_named_in(path) in ("val", "test")]
+    if held_out and "split" not in context.source.model_fields_set:
+        raise UserError(
+            f"These are named as held out, and would be trained on: {some(held_out)}. Set sources.{context.name}.split "
+            "to `folders` to hold them out, or to 1 to train on them; or `exclude` them."
+        )

@@ -12,15 +12,15 @@ from data_pipeline.multimodal.packing import shuffled_packs
 from data_pipeline.multimodal.profile import Example, Profile
 from data_pipeline.multimodal.samples import SAMPLE_RATE
 from data_pipeline.multimodal.shards import read_offsets, read_sample
-from data_pipeline.stages.multimodal.results import Receipt, Shard
-from data_pipeline.stages.multimodal.source import MediaBuild
+from data_pipeline.stages.multimodal.results import Shard, Tally
+from data_pipeline.stages.multimodal.source import MediaContext
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups
 
 EXAMPLES, PICTURES_SHOWN, TURNS_SHOWN, CHARACTERS_SHOWN, PICTURE_SIDE = 6, 3, 4, 400, 200
 
 
-def make_profile(build: MediaBuild, total: Receipt, documents: Place, lengths: pa.Table) -> Profile:
+def make_profile(context: MediaContext, total: Tally, documents: Place, lengths: pa.Table) -> Profile:
     from data_pipeline.reports.multimodal_plots import draw_plots
 
     tasks: Counter[str] = Counter()
@@ -30,7 +30,7 @@ def make_profile(build: MediaBuild, total: Receipt, documents: Place, lengths: p
         images += pc.sum(table["images"]).as_py() or 0
         seconds += pc.sum(table["seconds"]).as_py() or 0
     tokens, tiles, fits = (column.to_numpy() for column in lengths.columns)
-    room, random = build.source.model.sequence_length, np.random.default_rng(0)
+    room, random = context.source.model.sequence_length, np.random.default_rng(0)
     fitting = tokens[fits != Fit.TOO_LONG].astype(np.int64)
     packs = len(shuffled_packs(fitting, room, random))
     shown = np.sort(random.choice(len(tokens), min(EXAMPLES, len(tokens)), replace=False)).tolist()
@@ -43,17 +43,17 @@ def make_profile(build: MediaBuild, total: Receipt, documents: Place, lengths: p
         packing=int(fitting.sum()) / max(packs * room, 1),
         unpacked=int(fitting.sum()) / max(len(fitting) * room, 1),
         problems=total.problems,
-        examples=[_example(build, total.shards, at, int(tokens[at]), int(tiles[at])) for at in shown],
-        plots=draw_plots(build.name, tokens, tiles, fits, exact=bool(build.processor)),
+        examples=[_example(context, total.shards, at, int(tokens[at]), int(tiles[at])) for at in shown],
+        plots=draw_plots(context.name, tokens, tiles, fits, exact=bool(context.processor)),
     )
 
 
-def _example(build: MediaBuild, shards: list[Shard], position: int, tokens: int, tiles: int) -> Example:
+def _example(context: MediaContext, shards: list[Shard], position: int, tokens: int, tiles: int) -> Example:
     for shard in shards:
         if position < shard.samples:
             break
         position -= shard.samples
-    place = build.work / "shards" / shard.name
+    place = context.work / "shards" / shard.name
     key, sample, parts = read_sample(place, *read_offsets(place)[position : position + 2].tolist())
     return Example(
         place=f"{sample.origin.file}, row {sample.origin.row}" if sample.origin else key,

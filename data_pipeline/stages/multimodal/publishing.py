@@ -1,4 +1,4 @@
-"""`energon_dataset`: a folder for each version, with the shards, Energon's metadata and every record's fate."""
+"""A folder for each version, with the shards, Energon's metadata and every record's fate."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,9 +13,8 @@ from data_pipeline.multimodal.lengths import LENGTHS, Fit
 from data_pipeline.multimodal.splits import SPLITS
 from data_pipeline.stages.multimodal.measuring import encoder_spec, measure
 from data_pipeline.stages.multimodal.profiling import make_profile
-from data_pipeline.stages.multimodal.results import FATES, MediaDataset, Plan, Receipt, Shard
-from data_pipeline.stages.multimodal.source import MediaBuild
-from data_pipeline.stages.status import is_whole
+from data_pipeline.stages.multimodal.results import FATES, MediaDataset, Pairing, Shard, Tally
+from data_pipeline.stages.multimodal.source import MediaContext
 from data_pipeline.stages.verify import stored_file
 from data_pipeline.store.manifests import encode_manifest
 from data_pipeline.store.tables import read_tables, write_tables
@@ -23,28 +22,29 @@ from data_pipeline.store.tables import read_tables, write_tables
 DOCUMENTS = pa.schema([*FATES, ("position", pa.int64()), ("tokens", pa.int32()), ("tiles", pa.int32())])
 
 
-def write_dataset(build: MediaBuild, plan: Plan, total: Receipt) -> MediaDataset:
-    version = build.version_of(total)
-    relative = f"{build.name}/datasets/{version}"
-    folder = build.root / relative
-    _read_back(build, total.shards)
-    lengths, spec = measure(build, total.shards), encoder_spec(build)
+def write_dataset(context: MediaContext, pairing: Pairing, total: Tally, vouched: set[str]) -> MediaDataset:
+    """`vouched` names the shards that the published dataset vouches for."""
+    version = context.version_of(total)
+    relative = f"{context.name}/datasets/{version}"
+    folder = context.root / relative
+    _read_back(context, total.shards, vouched)
+    lengths, spec = measure(context, total.shards), encoder_spec(context)
 
     stored: dict[str, StoredFile] = {}
     for shard in total.shards:
         for name, file in shard.files.items():
-            (folder / "energon" / name).share(build.work / "shards" / name)
+            (folder / "energon" / name).share(context.work / "shards" / name)
             stored[f"energon/{name}"] = file
     entries = [energon.ShardEntry(shard.name, shard.split, shard.samples) for shard in total.shards]
     sample_type = energon.common_type(total.sample_types)
     contents = {f"energon/{name}": content for name, content in energon.metadata_files(entries, sample_type).items()}
-    tables = {"documents.parquet": (DOCUMENTS, _documents(build, plan, total.shards, lengths))}
+    tables = {"documents.parquet": (DOCUMENTS, _documents(context, pairing, total.shards, lengths))}
     if spec:
         contents[f"energon/{energon.ENCODER}"] = encode_manifest(spec)
         tables[f"energon/{energon.LENGTHS}"] = (LENGTHS, iter([lengths]))
     for name, (schema, rows) in tables.items():
         write_tables(folder / name, schema, rows, durable=True)
-    contents["profile.json"] = encode_manifest(make_profile(build, total, folder / "documents.parquet", lengths))
+    contents["profile.json"] = encode_manifest(make_profile(context, total, folder / "documents.parquet", lengths))
     for name, content in contents.items():
         (folder / name).write(content, durable=True)
     stored |= {name: written for name in (*tables, *contents) if (written := stored_file(folder / name))}
@@ -55,7 +55,7 @@ def write_dataset(build: MediaBuild, plan: Plan, total: Receipt) -> MediaDataset
     tokens = lengths["tokens"].to_numpy()[lengths["fit"].to_numpy() != Fit.TOO_LONG]
     return MediaDataset(
         kind="multimodal",
-        source=build.name,
+        source=context.name,
         fingerprint=version,
         energon=f"{relative}/energon",
         documents=f"{relative}/documents.parquet",
@@ -65,22 +65,18 @@ def write_dataset(build: MediaBuild, plan: Plan, total: Receipt) -> MediaDataset
         splits={name: splits[name] for name in SPLITS if name in splits},
         sample_type=sample_type,
         tokens=int(tokens.sum(dtype=np.int64)) if spec else None,
-        settings=build.recipe,
+        settings=context.recipe,
         files={f"{relative}/{name}": file for name, file in stored.items()},
     )
 
 
-def _read_back(build: MediaBuild, shards: list[Shard]) -> None:
-    """Checks the shards that the published dataset does not vouch for, and discards those that have changed."""
-    current = build.published()
-    vouched = (
-        {path.rpartition("/")[2] for path in current.files} if current and is_whole(build.root, current) else set()
-    )
+def _read_back(context: MediaContext, shards: list[Shard], vouched: set[str]) -> None:
+    """Checks the other shards, and discards those that have changed."""
     files = {name: file for shard in shards for name, file in shard.files.items() if name not in vouched}
     damaged = []
-    with build.track("reading back", sum(file.size for file in files.values()), "bytes") as meter:
+    with context.track("reading back", sum(file.size for file in files.values()), "bytes") as meter:
         for name, file in files.items():
-            if stored_file(place := build.work / "shards" / name) != file:
+            if stored_file(place := context.work / "shards" / name) != file:
                 damaged.append(place)
                 place.remove()
             meter.advance(file.size)
@@ -88,14 +84,14 @@ def _read_back(build: MediaBuild, shards: list[Shard]) -> None:
         raise DamagedFile(f"{damaged[0]} has changed since it was written")
 
 
-def _documents(build: MediaBuild, plan: Plan, shards: list[Shard], lengths: pa.Table) -> Iterator[pa.Table]:
+def _documents(context: MediaContext, pairing: Pairing, shards: list[Shard], lengths: pa.Table) -> Iterator[pa.Table]:
     """`position` counts through the shards, in the order in which Energon's metadata lists them."""
     starts = np.cumsum([0, *(shard.samples for shard in shards)]).tolist()
     upcoming = {
         shard.name: iter(range(start, start + shard.samples)) for shard, start in zip(shards, starts, strict=False)
     }
     tokens, tiles = lengths["tokens"].combine_chunks(), lengths["tiles"].combine_chunks()
-    for fates in read_tables(build.work / "fates" / f"{part.key}.parquet" for part in plan.parts):
+    for fates in read_tables(context.work / "fates" / f"{part.key}.parquet" for part in pairing.parts):
         positions = pa.array([shard and next(upcoming[shard]) for shard in fates["shard"].to_pylist()], pa.int64())
-        exact = tokens.take(positions) if build.processor else pa.nulls(len(fates), pa.int32())
+        exact = tokens.take(positions) if context.processor else pa.nulls(len(fates), pa.int32())
         yield pa.table([*fates.columns, positions, exact, tiles.take(positions)], schema=DOCUMENTS)

@@ -1,4 +1,4 @@
-"""What each stage stores about its result."""
+"""The summaries of the steps of a multimodal source."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ FATES = pa.schema(
 """A row for each record."""
 
 
-class Part(Struct, frozen=True):
+class MediaPart(Struct, frozen=True):
     """The unit of work: a run of an annotation file's records, or a tar."""
 
     key: str
@@ -37,10 +37,10 @@ class Part(Struct, frozen=True):
     """Bytes of media."""
 
 
-class Plan(Struct, frozen=True):
+class Pairing(Struct, frozen=True):
     raw_state: str
     fingerprint: str
-    parts: list[Part]
+    parts: list[MediaPart]
     stamps: dict[str, str]
     """Of the annotation files and tars."""
     media_files: int
@@ -62,8 +62,8 @@ class Shard(Struct, frozen=True):
         return {self.name: self.tar, f"{self.name}.idx": self.idx}
 
 
-class Receipt(Struct, frozen=True):
-    """A finished part."""
+class Tally(Struct, frozen=True):
+    """What became of the records of one part, or of all."""
 
     fingerprint: str
     """Of its fates, which name its shards."""

@@ -28,7 +28,7 @@ from data_pipeline.multimodal.tasks import make_sample
 from data_pipeline.readers import remote
 from data_pipeline.readers.listing import RawFile
 from data_pipeline.stages.multimodal.planning import PART_BYTES
-from data_pipeline.stages.multimodal.results import FATES, Receipt, Shard
+from data_pipeline.stages.multimodal.results import FATES, Shard, Tally
 from data_pipeline.store.fingerprint import NAME_LENGTH, checksum, fingerprint
 from data_pipeline.store.manifests import save_manifest
 from data_pipeline.store.place import Place
@@ -39,7 +39,7 @@ _REQUESTS = 8
 
 
 @dataclass(frozen=True)
-class PartTask:
+class ShardTask:
     source: MediaSource
     key: str
     file: RawFile
@@ -48,7 +48,7 @@ class PartTask:
     work: Place
 
 
-def shard_part(task: PartTask) -> Receipt:
+def shard_part(task: ShardTask) -> Tally:
     """The receipt is stored last, so if it exists the part is done."""
     fates: list[dict[str, Any]] = []
     shards, types, prefix = [], set(), fingerprint(task.file.name)
@@ -78,7 +78,7 @@ def shard_part(task: PartTask) -> Receipt:
     for fate in fates:
         if reason := fate.get("drop_reason"):
             problems[reason].append(f"{file_and_line(fate['file'], fate['row'], fate['line'])}: {fate['problem']}")
-    receipt = Receipt(
+    receipt = Tally(
         fingerprint=fingerprint(column_digests(table)),
         read=len(fates),
         with_media=sum(bool(fate["media"]) for fate in fates if "key" in fate),
@@ -90,14 +90,14 @@ def shard_part(task: PartTask) -> Receipt:
     return save_manifest(task.work / "fates" / f"{task.key}.json", receipt)
 
 
-def summed(receipts: list[Receipt]) -> Receipt:
+def summed(receipts: list[Tally]) -> Tally:
     dropped: Counter[str] = Counter()
     problems: dict[str, list[str]] = {}
     for receipt in receipts:
         dropped.update(receipt.dropped)
         for reason, found in receipt.problems.items():
             problems[reason] = (problems.get(reason, []) + found)[:PROBLEMS_KEPT]
-    return Receipt(
+    return Tally(
         fingerprint=fingerprint([receipt.fingerprint for receipt in receipts]),
         read=sum(receipt.read for receipt in receipts),
         with_media=sum(receipt.with_media for receipt in receipts),
@@ -108,14 +108,14 @@ def summed(receipts: list[Receipt]) -> Receipt:
     )
 
 
-def _sample(task: PartTask, record: Record, contents: list[bytes]) -> tuple[Sample, dict[str, bytes]]:
+def _sample(task: ShardTask, record: Record, contents: list[bytes]) -> tuple[Sample, dict[str, bytes]]:
     if record.fault:
         raise Dropped(*record.fault)
     media = [check_media(task.source, one.name, content) for one, content in zip(record.media, contents, strict=True)]
     return make_sample(task.source, task.file.name, record, media)
 
 
-def _records(task: PartTask) -> Iterator[tuple[Record, list[bytes]]]:
+def _records(task: ShardTask) -> Iterator[tuple[Record, list[bytes]]]:
     if task.file.format == "tar":
         with task.work.scratch() as scratch:
             yield from read_archive(task.source, task.file, scratch.parent)
@@ -129,7 +129,7 @@ def _records(task: PartTask) -> Iterator[tuple[Record, list[bytes]]]:
         yield from ordered_map(threads, partial(_with_contents, task), records, ahead=_REQUESTS)
 
 
-def _with_contents(task: PartTask, record: Record) -> tuple[Record, list[bytes]]:
+def _with_contents(task: ShardTask, record: Record) -> tuple[Record, list[bytes]]:
     """A file that cannot be read now fails the run: were it dropped, that would be remembered."""
     for media in record.media:
         if media.size > task.source.max_bytes:

@@ -19,7 +19,7 @@ from data_pipeline.store.tables import read_arrays, read_table, write_table
 
 
 @dataclass(frozen=True)
-class Block:
+class VectorBlock:
     """The documents of the training split in one stored block."""
 
     place: Place
@@ -45,8 +45,8 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Part:
-    blocks: list[Block]
+class IndexPart:
+    blocks: list[VectorBlock]
     trained: Place
     queries: Place
     place: Place
@@ -64,7 +64,7 @@ def widened(stored: np.ndarray) -> np.ndarray:
     return vectors
 
 
-def sample_block(share: float, block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def sample_block(share: float, block: VectorBlock) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For a random share of the chunks: the number drawn, by which they can be shuffled, the key and the vector."""
     ids, keys, vectors = block.read()
     drawn = draw(keys + (ids % (1 << OFFSET_BITS)).astype(np.uint64), 0, "retro")
@@ -72,7 +72,7 @@ def sample_block(share: float, block: Block) -> tuple[np.ndarray, np.ndarray, np
     return drawn[chosen], keys[chosen], vectors[chosen]
 
 
-def fill_part(part: Part) -> None:
+def fill_part(part: IndexPart) -> None:
     exact = exact_search(part.queries)
 
     def seen() -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -1,4 +1,4 @@
-"""`retro_index`: trains an index on a random sample, fills it part by part, and measures it against exact search."""
+"""Trains an index on a random sample, fills it part by part, and measures it against exact search."""
 
 import logging
 import tempfile
@@ -9,24 +9,23 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.execution.shards import Workers, map_shards
 from data_pipeline.formats.published import StoredFile
 from data_pipeline.progress import track
 from data_pipeline.retro import index as faiss_index
 from data_pipeline.retro.chunks import chunk_counts, first_documents
-from data_pipeline.retro.published import INDEX_MANIFEST, ChunkIndex, Shelf
+from data_pipeline.retro.published import ChunkIndex, Shelf
 from data_pipeline.retro.recall import choose_nprobe, measure
 from data_pipeline.retro.samples import open_samples
-from data_pipeline.stages.home import workers_for
+from data_pipeline.stages.context import Context
 from data_pipeline.stages.retro import blocks
-from data_pipeline.stages.retro.blocks import Block, Part
-from data_pipeline.stages.retro.names import Chunks, Wanted
+from data_pipeline.stages.retro.blocks import IndexPart, VectorBlock
+from data_pipeline.stages.retro.names import RetroInputs
 from data_pipeline.stages.retro.opening import open_stored_index
 from data_pipeline.stages.verify import stored_file
 from data_pipeline.store.fingerprint import fingerprint
-from data_pipeline.store.manifests import encode_manifest, load_manifest, save_manifest
+from data_pipeline.store.manifests import load_manifest, save_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_arrays
 
@@ -46,32 +45,33 @@ class _Filled(Struct, frozen=True):
     file: StoredFile
 
 
-def make_index(settings: Pipeline, root: Place, wanted: Wanted, chunks: dict[str, Chunks]) -> ChunkIndex:
-    folder = root / wanted.folder
-    with faiss_index.faiss_threads(settings.execution.workers):
+def make_index(context: Context, inputs: RetroInputs) -> ChunkIndex:
+    folder = inputs.root / inputs.folder
+    with faiss_index.faiss_threads(context.settings.execution.workers):
         filled = load_manifest(folder / "filled.json", _Filled)
         measurable = (folder / "queries.parquet").size() and (folder / "exact.parquet").size()
         if not (filled and measurable and stored_file(folder / INDEX_FILE) == filled.file):
-            filled = _fill(root, wanted, chunks, workers_for(settings, root))
+            filled = _fill(inputs, context.workers())
             save_manifest(folder / "filled.json", filled, durable=True)
         (folder / "parts").remove()
-        index = _measure(root, wanted, chunks, filled)
-    (root / INDEX_MANIFEST).update(encode_manifest(index))
-    return index
+        return _measure(inputs, filled)
 
 
-def indexed_keys(root: Place, shelves: list[Shelf], chunks: dict[str, Chunks]) -> np.ndarray:
-    keys = [read_arrays(chunks[shelf.source].catalogue(root), "key")[0][: shelf.documents] for shelf in shelves]
+def indexed_keys(inputs: RetroInputs, shelves: list[Shelf]) -> np.ndarray:
+    keys = [
+        read_arrays(inputs.chunks[shelf.source].catalogue(inputs.work), "key")[0][: shelf.documents]
+        for shelf in shelves
+    ]
     return np.concatenate(keys)
 
 
-def _fill(root: Place, wanted: Wanted, chunks: dict[str, Chunks], workers: Workers) -> _Filled:
-    folder = root / wanted.folder
-    shelves, stored = _training_split(root, wanted, chunks)
+def _fill(inputs: RetroInputs, workers: Workers) -> _Filled:
+    folder = inputs.root / inputs.folder
+    shelves, stored = _training_split(inputs)
     total = sum(block.chunks for block in stored)
     if not total:
         raise UserError("retro.split leaves no document for training, and so nothing to index.")
-    factory = wanted.retro.index or faiss_index.default_factory(total)
+    factory = inputs.retro.index or faiss_index.default_factory(total)
     empty = faiss_index.new_index(factory, stored[0].width)
     trained, queries = folder / "parts" / "trained.faiss", folder / "queries.parquet"
     if not (trained.size() and queries.size()):
@@ -88,7 +88,7 @@ def _fill(root: Place, wanted: Wanted, chunks: dict[str, Chunks], workers: Worke
     parts = []
     for group in (stored[at : at + step] for at in range(0, len(stored), step)):
         name = fingerprint([(block.place.name, block.documents.tobytes()) for block in group])
-        parts.append(Part(group, trained, queries, folder / "parts" / f"{name}.faiss"))
+        parts.append(IndexPart(group, trained, queries, folder / "parts" / f"{name}.faiss"))
     left = [part for part in parts if not (part.exact.size() and part.place.size())]
     counts = [sum(block.chunks for block in part.blocks) for part in left]
     sizes = [sum(block.size for block in part.blocks) for part in left]
@@ -99,22 +99,28 @@ def _fill(root: Place, wanted: Wanted, chunks: dict[str, Chunks], workers: Worke
     return _Filled(factory, shelves, _merge(folder / INDEX_FILE, trained, parts))
 
 
-def _training_split(root: Place, wanted: Wanted, chunks: dict[str, Chunks]) -> tuple[list[Shelf], list[Block]]:
-    parts = [member.part for member in open_samples(root, replace(wanted.samples, counts=(0, 0, 0)))["train"].members]
-    prefixes, size = {part.source: part.prefix for part in wanted.blend.sources}, wanted.retro.chunk_length
+def _training_split(inputs: RetroInputs) -> tuple[list[Shelf], list[VectorBlock]]:
+    parts = [
+        member.part for member in open_samples(inputs.root, replace(inputs.samples, counts=(0, 0, 0)))["train"].members
+    ]
+    prefixes, size = {part.source: part.prefix for part in inputs.blend.sources}, inputs.retro.chunk_length
     shelves = [Shelf(part.name, prefixes[part.name], len(part.sequences)) for part in parts]
     found = []
     for shelf, part, first in zip(shelves, parts, first_documents(shelves), strict=False):
-        own = chunks[shelf.source]
-        keys, numbers, rows = read_arrays(own.catalogue(root), "key", "block", "row")
+        chunks = inputs.chunks[shelf.source]
+        keys, numbers, rows = read_arrays(chunks.catalogue(inputs.work), "key", "block", "row")
         order = np.argsort(numbers[: shelf.documents], kind="stable")
         for at in filter(len, np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)):
             count = int(chunk_counts(part.data.index.lengths[at], size).sum())
-            found.append(Block(own.block(root, numbers[at[0]]), rows[at], first + at, keys[at], count, own.width, size))
+            found.append(
+                VectorBlock(
+                    chunks.block(inputs.work, numbers[at[0]]), rows[at], first + at, keys[at], count, chunks.width, size
+                )
+            )
     return shelves, found
 
 
-def _sample(stored: list[Block], share: float, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
+def _sample(stored: list[VectorBlock], share: float, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
     """Keys and vectors, in random order."""
     pieces = map_shards(partial(blocks.sample_block, share), stored, [block.size for block in stored], workers)
     drawn, keys, vectors = map(np.concatenate, zip(*pieces, strict=True))
@@ -124,9 +130,11 @@ def _sample(stored: list[Block], share: float, workers: Workers) -> tuple[np.nda
     return keys[order], blocks.widened(vectors[order])
 
 
-def _merge(place: Place, trained: Place, parts: list[Part]) -> StoredFile:
+def _merge(place: Place, trained: Place, parts: list[IndexPart]) -> StoredFile:
     with place.writing(durable=True) as staged, tempfile.TemporaryDirectory(dir=staged.parent) as scratch:
-        first, *files = (blocks.local_file(own, Path(scratch)) for own in (trained, *(part.place for part in parts)))
+        first, *files = (
+            blocks.local_file(chunks, Path(scratch)) for chunks in (trained, *(part.place for part in parts))
+        )
         with staged.open("wb") as stream:
             faiss_index.merge(first, files, stream)
     file = stored_file(place)
@@ -134,22 +142,22 @@ def _merge(place: Place, trained: Place, parts: list[Part]) -> StoredFile:
     return file
 
 
-def _measure(root: Place, wanted: Wanted, chunks: dict[str, Chunks], filled: _Filled) -> ChunkIndex:
-    folder, path = root / wanted.folder, f"{wanted.folder}/{INDEX_FILE}"
-    index, keys = open_stored_index(root, path, filled.file, None), indexed_keys(root, filled.shelves, chunks)
+def _measure(inputs: RetroInputs, filled: _Filled) -> ChunkIndex:
+    folder, path = inputs.root / inputs.folder, f"{inputs.folder}/{INDEX_FILE}"
+    index, keys = open_stored_index(inputs.root, path, filled.file, None), indexed_keys(inputs, filled.shelves)
     truth, nprobe = blocks.joined_exact(folder / "queries.parquet", [folder / "exact.parquet"]), None
     if lists := faiss_index.list_count(index):
-        nprobe = min(lists, wanted.retro.nprobe or choose_nprobe(index, keys, truth[1::2], wanted.target))
+        nprobe = min(lists, inputs.retro.nprobe or choose_nprobe(index, keys, truth[1::2], inputs.target))
         faiss_index.set_nprobe(index, nprobe)
     recall, queries = measure(index, keys, truth[::2])
     log.info("retro: recall at 10 is %.3f%s", recall, f", reading {nprobe} of {lists} lists" if lists else "")
     return ChunkIndex(
-        fingerprint=wanted.index,
+        fingerprint=inputs.index,
         path=path,
         file=filled.file,
-        embedding=wanted.embedding.name,
+        embedding=inputs.embedding.name,
         shelves=filled.shelves,
-        chunk_length=wanted.retro.chunk_length,
+        chunk_length=inputs.retro.chunk_length,
         chunks=index.ntotal,
         factory=filled.factory,
         nprobe=nprobe,

@@ -11,7 +11,6 @@ from data_pipeline.formats.published import Blend
 from data_pipeline.retro.pooling import POOLING_FILE
 from data_pipeline.retro.published import RETRO, Samples
 from data_pipeline.store.fingerprint import fingerprint
-from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.pretrained import MODEL_FILES, Pretrained, resolve
 
@@ -22,8 +21,8 @@ TARGET_RECALL = 0.95
 
 class Chunks(Struct, frozen=True):
     fingerprint: str
-    source: str
     embedding: str
+    """The folder of the vectors."""
     tokenizer: str
     documents: int
     chunks: int
@@ -31,20 +30,12 @@ class Chunks(Struct, frozen=True):
     blocks: list[str]
     """None are made for a source that is held out of training."""
 
-    def catalogue(self, root: Place) -> Place:
+    def catalogue(self, work: Place) -> Place:
         """For each document of the dataset: its `key`, and the `block` and `row` of its vectors."""
-        return chunks_folder(root, self.source) / f"{self.fingerprint}.parquet"
+        return work / "results" / f"{self.fingerprint}.parquet"
 
-    def block(self, root: Place, number: int) -> Place:
-        return vectors_folder(root, self.source) / self.embedding / self.blocks[number]
-
-
-def chunks_folder(root: Place, source: str) -> Place:
-    return root / source / "work" / "chunks"
-
-
-def vectors_folder(root: Place, source: str) -> Place:
-    return root / source / "work" / "vectors"
+    def block(self, work: Place, number: int) -> Place:
+        return work / "vectors" / self.embedding / self.blocks[number]
 
 
 @dataclass(frozen=True)
@@ -56,8 +47,8 @@ class Embedding:
     name: str
 
     @classmethod
-    def of(cls, retro: Retro, root: Place) -> "Embedding":
-        model = resolve(root, retro.model, retro.revision, MODEL_FILES, "retro.model")
+    def of(cls, retro: Retro, output: Place) -> "Embedding":
+        model = resolve(output, retro.model, retro.revision, MODEL_FILES, "retro.model")
         # A local model's identity leaves out its subfolders.
         file = Path(model.name, POOLING_FILE)
         stated = file.read_bytes() if os.path.isabs(model.name) and file.is_file() else None
@@ -68,23 +59,17 @@ class Embedding:
         """The same ids are another text under another tokenizer."""
         return fingerprint(self.name, tokenizer)
 
-    def chunks_name(self, prefix: str, split: str) -> str:
-        return fingerprint(self.name, prefix, split == "train")
-
-    def stored_chunks(self, root: Place, source: str, prefix: str, split: str) -> Chunks | None:
-        """None unless all their files are there."""
-        chunks = load_manifest(chunks_folder(root, source) / f"{self.chunks_name(prefix, split)}.json", Chunks)
-        if not (chunks and chunks.catalogue(root).size()):
-            return None
-        return chunks if set(chunks.blocks) <= set((vectors_folder(root, source) / chunks.embedding).names()) else None
-
 
 @dataclass(frozen=True)
-class Wanted:
-    """The index and neighbours that a blend and the settings call for. Weights and seed do not change the index."""
+class RetroInputs:
+    """What the index and the neighbours are made from, and their names. Weights and seed do not change the index."""
 
     embedding: Embedding
     blend: Blend
+    chunks: dict[str, Chunks]
+    """By source."""
+    root: Place
+    work: Place
 
     @property
     def retro(self) -> Retro:

@@ -1,4 +1,4 @@
-"""`retro_neighbors`: embeds each chunk of each GPT sample, and stores the ids of its neighbours, a block at a time."""
+"""Embeds each chunk of each GPT sample, and stores the ids of its neighbours, a block at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,20 +11,17 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from data_pipeline.config.execution import Execution
-from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.execution.held import holding
 from data_pipeline.progress import track
 from data_pipeline.retro.chunks import MISSING, Reader
 from data_pipeline.retro.index import Index, faiss_threads
 from data_pipeline.retro.nearest import Barred, nearest
-from data_pipeline.retro.published import NEIGHBORS_MANIFEST, ChunkIndex, Neighbors, Queried
+from data_pipeline.retro.published import ChunkIndex, Neighbors, Queried
 from data_pipeline.retro.samples import open_samples
-from data_pipeline.stages.home import workers_for
+from data_pipeline.stages.context import Context
 from data_pipeline.stages.retro.index import indexed_keys
-from data_pipeline.stages.retro.names import Chunks, Wanted
+from data_pipeline.stages.retro.names import RetroInputs
 from data_pipeline.stages.retro.opening import open_embedder, open_stored_index
-from data_pipeline.stages.retro.status import absent_blocks
-from data_pipeline.store.manifests import encode_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_arrays, read_tables, write_tables
 from data_pipeline.training import GPTDataset
@@ -51,15 +48,13 @@ class _Worker:
     threads: int | None
 
 
-def make_neighbors(
-    settings: Pipeline, root: Place, wanted: Wanted, chunks: dict[str, Chunks], index: ChunkIndex
-) -> Neighbors:
-    retro, execution = wanted.retro, settings.execution
+def make_neighbors(context: Context, inputs: RetroInputs, index: ChunkIndex) -> Neighbors:
+    root, retro, execution = inputs.root, inputs.retro, context.settings.execution
     per_item = retro.sequence_length // retro.chunk_length
     neighbors = Neighbors(
-        fingerprint=wanted.neighbors,
-        samples=wanted.samples,
-        splits={split: Queried(own.identity, len(own)) for split, own in open_samples(root, wanted.samples).items()},
+        fingerprint=inputs.neighbors,
+        samples=inputs.samples,
+        splits={split: Queried(own.identity, len(own)) for split, own in open_samples(root, inputs.samples).items()},
         index=index.fingerprint,
         shelves=index.shelves,
         chunk_length=retro.chunk_length,
@@ -67,35 +62,32 @@ def make_neighbors(
         block_items=max(1, BLOCK_CHUNKS // per_item),
         missing=0,
     )
-    if left := absent_blocks(root, neighbors):
-        load = partial(_open_worker, root, wanted, execution, chunks, index, neighbors)
+    if left := neighbors.absent_blocks((root / neighbors.folder).names()):
+        load = partial(_open_worker, inputs, execution, index, neighbors)
         total = per_item * sum(len(neighbors.items(*block)) for block in left)
         with (
-            holding(load, workers_for(settings, root), device=execution.device) as held,
+            holding(load, context.workers(), device=execution.device) as held,
             track("retro: finding neighbours", total, "chunks") as meter,
         ):
             for count in held.map(_query_block, left):
                 meter.advance(count)
     tables = read_tables(root / neighbors.folder / neighbors.file_name(*block) for block in neighbors.blocks())
-    neighbors = replace(neighbors, missing=sum(int((table["id"].to_numpy() == MISSING).sum()) for table in tables))
-    (root / NEIGHBORS_MANIFEST).update(encode_manifest(neighbors))
-    return neighbors
+    return replace(neighbors, missing=sum(int((table["id"].to_numpy() == MISSING).sum()) for table in tables))
 
 
 @contextmanager
-def _open_worker(
-    root: Place, wanted: Wanted, execution: Execution, chunks: dict[str, Chunks], index: ChunkIndex, stored: Neighbors
-) -> Iterator[_Worker]:
-    with open_embedder(wanted.embedding, execution) as embedder:
+def _open_worker(inputs: RetroInputs, execution: Execution, index: ChunkIndex, stored: Neighbors) -> Iterator[_Worker]:
+    root, chunks = inputs.root, inputs.chunks
+    with open_embedder(inputs.embedding, execution) as embedder:
         yield _Worker(
             root,
             stored,
             embedder,
             Reader(root / chunks[index.shelves[0].source].tokenizer),
             open_stored_index(root, index.path, index.file, index.nprobe),
-            indexed_keys(root, index.shelves, chunks),
-            {source: read_arrays(own.catalogue(root), "key")[0] for source, own in chunks.items()},
-            open_samples(root, wanted.samples),
+            indexed_keys(inputs, index.shelves),
+            {source: read_arrays(own.catalogue(inputs.work), "key")[0] for source, own in chunks.items()},
+            open_samples(root, inputs.samples),
             execution.workers,
         )
 

@@ -12,9 +12,9 @@ from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.retro.chunks import MISSING, Database, Reader
 from data_pipeline.retro.published import INDEX_MANIFEST, ChunkIndex
-from data_pipeline.stages.build import look_at
 from data_pipeline.stages.retro.names import Embedding
 from data_pipeline.stages.retro.opening import open_embedder, open_stored_index, require_faiss
+from data_pipeline.stages.text.source import TextContext
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.output import open_output
 from data_pipeline.store.place import Place
@@ -51,7 +51,7 @@ def search(settings: Pipeline, text: str, count: int) -> list[Hit]:
         raise UserError(f"{root} has no index for these retro settings. `data-pipeline run` builds it.")
     datasets = [dataset_at(root, shelf.prefix) for shelf in index.shelves]
     for shelf in index.shelves:
-        if (current := look_at(settings, shelf.source).published()) and current.prefix != shelf.prefix:
+        if (current := TextContext(settings, shelf.source, root).published()) and current.prefix != shelf.prefix:
             log.warning("%s: the index holds an older version of this source", shelf.source)
 
     with open_embedder(embedding, settings.execution) as embedder:

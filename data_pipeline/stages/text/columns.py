@@ -1,118 +1,123 @@
-"""Joins the stages' narrow tables. All have a row for each record and the same row groups, so they go side by side."""
+"""Finds a source's columns by name, whichever step gives them, and lays them before the rules."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.config.sampling import AFTER_SCORING, FIELD, SIGNAL
+from data_pipeline.config.sampling import AFTER_SCORING, FIELD, SIGNAL, Sampling
 from data_pipeline.errors import UserError
-from data_pipeline.selection.documents import Documents
-from data_pipeline.selection.reasons import Reason
-from data_pipeline.stages.build import Build
-from data_pipeline.stages.curation.inputs import Curated
-from data_pipeline.stages.results import Encoded, Files, Scores
-from data_pipeline.stages.text.fields import field_groups, fields_in, listed, store_fields
-from data_pipeline.stages.text.ingest import marks_of, records_of
-from data_pipeline.stages.text.tokenize import lengths_of
-from data_pipeline.store.place import Place
-from data_pipeline.store.tables import read_groups
-
-BUILT_IN = ("tokens", "bytes", AFTER_SCORING)
-
-
-def scores_of(build: Build, name: str) -> Place:
-    """A row of `score.SCORES` for each record, null where it was not scored."""
-    return build.result(f"{name}.parquet")
-
-
-def side_by_side(*streams: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    for groups in zip(*streams, strict=True):
-        yield pa.table({name: group[name] for group in groups for name in group.column_names})
+from data_pipeline.selection.documents import Blocks, Documents
+from data_pipeline.selection.lists import read_list
+from data_pipeline.selection.reasons import KEPT, MEANINGS, Fault, in_order, numbered
+from data_pipeline.selection.rules import screen
+from data_pipeline.stages.text.column_steps import DROP_REASON, ColumnStep
+from data_pipeline.stages.text.duplicates import MarkDuplicates
+from data_pipeline.stages.text.tokenize import Tokenize
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.tables import side_by_side
 
 
 @dataclass(frozen=True)
 class Columns:
-    build: Build
-    files: Files
-    encoded: Encoded
-    frame: int
-    """The tokens that go around each document: BOS and EOD."""
-    curation: Curated | None
-    scores: Scores | None = None
+    marks: MarkDuplicates
+    tokens: Tokenize
+    steps: tuple[ColumnStep, ...] = ()
+    """The others, in the order in which their reasons apply."""
+
+    def plus(self, *steps: ColumnStep) -> "Columns":
+        return Columns(self.marks, self.tokens, (*self.steps, *steps))
 
     @property
-    def curated(self) -> Place | None:
-        return self.build.result(f"{self.curation.fingerprint}.parquet") if self.curation else None
+    def needs(self) -> tuple[ColumnStep, ...]:
+        """For a step that reads them."""
+        return self.marks, self.tokens, *self.steps
 
     @cached_property
-    def signals(self) -> list[str]:
-        """The numbers that curation stored."""
-        schema = next(read_groups(self.curated)).schema if self.curated and self.build.sampling.bounded else []
-        return [own.name for own in schema if own.type in (pa.float64(), pa.int64())]
+    def meanings(self) -> dict[str, str]:
+        return {name: meaning for step in self.steps for name, meaning in step.reasons.items()} | MEANINGS
 
-    @cached_property
-    def fields(self) -> dict[str, str]:
-        """For each rule on a field of the records, that field."""
-        stored = (*BUILT_IN, *self.signals, *(SIGNAL + name for name in self.signals))
-        return {name: name.removeprefix(FIELD) for name in self.build.sampling.bounded if name not in stored}
+    def find(self, name: str) -> tuple[ColumnStep, str] | None:
+        """The step that gives the column which a rule calls `name`, and what that step calls it."""
+        for column in (name.removeprefix(SIGNAL), FIELD + name):
+            for step in (self.marks, *self.steps):
+                if column in step.gives:
+                    return step, column
+        return None
 
-    def prepare(self) -> None:
-        """Stores the fields that the rules look at."""
-        if not self.build.sampling.bounded:
-            return
-        found = fields_in(self.build.text_of(next(self.files.shards()).shard.id))
-        for name in self.build.sampling.bounded:
-            if name in self.signals and name in found:
-                raise UserError(
-                    f"sampling.columns: '{name}' is both a field of '{self.build.name}' and a signal of curation. "
-                    f"Write '{FIELD}{name}' or '{SIGNAL}{name}'."
-                )
-        store_fields(self.build, self.files, list(self.fields.values()))
-        for name, field in self.fields.items():
-            if all(group.null_count == len(group) for group in field_groups(self.build, self.files, field)):
-                raise UserError(
-                    f"sampling.columns: no record of '{self.build.name}' has a number under '{name}'. Fields found: "
-                    f"{listed(found)}; `a.b` reaches into one. Stored signals: {', '.join([*BUILT_IN, *self.signals])}."
-                )
+    def for_screening(self) -> "Columns":
+        """Without the steps that neither drop records nor give a column that a rule names."""
+        ruled = [found[0] for name in self.marks.context.sampling.bounded if (found := self.find(name))]
+        return Columns(self.marks, self.tokens, tuple(step for step in self.steps if step.reasons or step in ruled))
 
-    def field_streams(self) -> list[Iterator[pa.Table]]:
-        def stream(field: str) -> Iterator[pa.Table]:
-            return (pa.table({FIELD + field: group}) for group in field_groups(self.build, self.files, field))
+    def screened(self, rules: Sampling | None = None) -> Blocks:
+        """After the rules that need no score."""
+        context = self.marks.context
+        rules = rules or context.sampling
+        return screen(self.blocks(rules), rules, context.output.staging)[0]
 
-        return [stream(field) for field in self.fields.values()]
+    def blocks(self, rules: Sampling, *also: str) -> Blocks:
+        """With the columns that the rules name, and `also` these."""
+        found = {name: at for name in (*rules.bounded, *also) if (at := self.find(name))}
+        return lambda: self._blocks(rules, found)
 
-    def blocks(self) -> Iterator[Documents]:
-        build, corpus = self.build, self.files.corpus
-        names = {
-            name: name.removeprefix(SIGNAL) for name in build.sampling.bounded if name not in ("tokens", AFTER_SCORING)
-        }
-        names |= {name: FIELD + field for name, field in self.fields.items()}
-        streams = [
-            read_groups(marks_of(build, corpus), ["fault", "key"]),
-            read_groups(lengths_of(build, self.encoded.fingerprint)),
-            *self.field_streams(),
-        ]
-        if "bytes" in names:
-            streams.append(read_groups(records_of(build, corpus), ["bytes"]))
-        if curated := self.curated:
-            streams.append(read_groups(curated, ["reason", *(name for name in self.signals if name in names.values())]))
-        if self.scores:
-            scored = ["perplexity", "perplexity_error", AFTER_SCORING]
-            streams.append(read_groups(scores_of(build, self.scores.fingerprint), scored))
-            names |= {name: name for name in scored}
-        start = 0
-        for group in side_by_side(*streams):
+    def _blocks(self, rules: Sampling, found: dict[str, tuple[ColumnStep, str]]) -> Iterator[Documents]:
+        judges, names = [step for step in self.steps if step.reasons], in_order(self.meanings)
+        wanted: dict[ColumnStep, dict[str, str]] = {step: {DROP_REASON: f"verdict {step.name}"} for step in judges}
+        for step, column in found.values():
+            wanted.setdefault(step, {})[column] = f"column {column}"
+        streams = [_renamed(step, columns) for step, columns in wanted.items()]
+        start, frame = 0, self.tokens.frame
+        for group in side_by_side(self.marks.groups(["fault", "key", "first"]), self.tokens.groups(), *streams):
             faults, lengths = group["fault"].to_numpy(), group["length"].to_numpy()
-            has_text = (lengths > 0) & ((faults == Reason.KEPT) | (faults == Reason.DUPLICATE))
+            has_text = (lengths > 0) & ((faults == KEPT) | (faults == Fault.DUPLICATE))
+            verdicts: dict[bool, np.ndarray] = {}
+            for step in reversed(judges):
+                given = numbered(group[f"verdict {step.name}"], names)
+                verdicts[step.judges_last] = np.where(given, given, verdicts.get(step.judges_last, KEPT))
+            values = {name: group[f"column {column}"] for name, (_, column) in found.items()}
+            texts = {name: column for name, column in values.items() if column.type in (pa.string(), pa.null())}
+            for name in texts.keys() & rules.bounded.keys():
+                if rules.bounded[name].needs_numbers:
+                    holds = (
+                        "strings, so its rule can have only `in` and `not_in`"
+                        if texts[name].type == pa.string()
+                        else "no value"
+                    )
+                    raise UserError(f"sampling.columns: '{name}' of '{self.marks.context.name}' holds {holds}.")
             yield Documents(
                 reasons=faults,
-                tokens=np.where(has_text, lengths + self.frame, 0),
+                tokens=np.where(has_text, lengths + frame, 0),
                 keys=group["key"].to_numpy(),
-                columns={name: group[stored].to_numpy() for name, stored in names.items()},
-                curated=group["reason"].to_numpy() if curated else None,
+                columns={name: _numbers(column) for name, column in values.items() if name not in texts},
+                texts={name: column.cast(pa.string()) for name, column in texts.items()},
+                names=names,
+                verdicts=verdicts.get(False),
+                late_verdicts=verdicts.get(True),
+                originals=group["first"].to_numpy(),
                 start=start,
             )
             start += len(group)
+
+
+def rules_key(rules: Sampling, *, before_scoring: bool = False) -> dict[str, Any]:
+    """For the key of a step that applies them. A file of `in` or `not_in` counts by the values that it lists."""
+    rules = rules.with_list_files(lambda path: fingerprint(sorted(set(read_list(path)))))
+    if not before_scoring:
+        return {"sampling": rules.model_copy(update={"columns": rules.bounded})}
+    columns = {name: rule for name, rule in rules.bounded.items() if name != AFTER_SCORING}
+    return {"sampling": {"drop_duplicates": rules.drop_duplicates, "length": rules.length, "columns": columns}}
+
+
+def _renamed(step: ColumnStep, columns: dict[str, str]) -> Iterator[pa.Table]:
+    return (
+        group.rename_columns([columns[name] for name in group.column_names]) for group in step.groups(list(columns))
+    )
+
+
+def _numbers(column: pa.ChunkedArray) -> np.ndarray:
+    """NaN for null. Whole numbers stay as they are if they can."""
+    return (column.cast(pa.int8()) if column.type == pa.bool_() else column).to_numpy()

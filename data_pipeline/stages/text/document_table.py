@@ -1,19 +1,20 @@
 """`documents.parquet`: a row for each record read, with all that is known of it."""
 
 from collections.abc import Iterator
-from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipeline.selection.reasons import CURATION, LABELS, Reason
-from data_pipeline.stages.text.columns import Columns, scores_of, side_by_side
-from data_pipeline.stages.text.ingest import marks_of, records_of
+from data_pipeline.config.sampling import Sampling
+from data_pipeline.selection.reasons import Fault, named
+from data_pipeline.stages.text.column_steps import DROP_DETAIL, DROP_REASON
+from data_pipeline.stages.text.columns import Columns
+from data_pipeline.stages.text.sample import Select
 from data_pipeline.stages.text.score import SCORES
 from data_pipeline.store.place import Place
 from data_pipeline.store.spill import by_row_group
-from data_pipeline.store.tables import read_groups, write_tables
+from data_pipeline.store.tables import side_by_side, write_stream
 
 DOCUMENTS = pa.schema(
     [
@@ -31,16 +32,15 @@ DOCUMENTS = pa.schema(
         ("key", pa.uint64()),
     ]
 )
-"""Curation's signals and the fields that rules look at follow these."""
+"""The columns of further steps follow these."""
+_OF_MARKS = ("file", "row", "line", "id", "bytes", "problem", "key")
 POSITIONS = pa.schema([("record", pa.int64()), ("position", pa.int64())])
 
 
-def write_documents(place: Place, columns: Columns, reasons: Place, order: Iterator[np.ndarray], records: int) -> None:
+def write_documents(place: Place, select: Select, order: Iterator[np.ndarray]) -> None:
     """`order` gives the kept records' numbers, by position."""
-    positions = by_row_group(_numbered(order), POSITIONS, records, place.staging)
-    groups = _groups(columns, reasons, positions)
-    first = next(groups)
-    write_tables(place, first.schema, chain([first], groups), durable=True)
+    positions = by_row_group(_numbered(order), POSITIONS, select.ensure().read, place.staging)
+    write_stream(place, _groups(select, positions))
 
 
 def _numbered(order: Iterator[np.ndarray]) -> Iterator[pa.Table]:
@@ -49,30 +49,25 @@ def _numbered(order: Iterator[np.ndarray]) -> Iterator[pa.Table]:
         yield pa.table([records, np.arange(start, start := start + len(records))], schema=POSITIONS)
 
 
-def _groups(columns: Columns, reasons: Place, positions: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    build, corpus = columns.build, columns.files.corpus
-    stored = side_by_side(
-        *([read_groups(columns.curated)] if columns.curated else []),
-        *columns.field_streams(),
-        *([read_groups(scores_of(build, columns.scores.fingerprint))] if columns.scores else []),
-        read_groups(records_of(build, corpus), ["file", "row", "line", "id", "bytes", "problem"]),
-        read_groups(marks_of(build, corpus), ["first", "key"]),
-        read_groups(reasons),  # Last, so that its `reason` stands in place of curation's.
-    )
-    for documents, group, placed in zip(columns.blocks(), stored, positions, strict=True):
-        found = {field.name: pa.nulls(len(group), field.type) for field in SCORES}
-        found |= dict(zip(group.column_names, group.columns, strict=True))
-        reason, position = found.pop("reason").to_numpy(), np.full(len(group), -1)
+def _groups(select: Select, positions: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    columns, names = select.columns, select.ensure().reasons
+    blocks = Columns(columns.marks, columns.tokens).blocks(Sampling())()
+    records = side_by_side(columns.marks.groups([*_OF_MARKS, "first"]), select.groups())
+    steps = (step.groups() for step in columns.steps if step.gives or step.reasons)
+    for documents, group, placed, *given in zip(blocks, records, positions, *steps, strict=True):
+        position, reason = np.full(len(group), -1), named(group["reason"].to_numpy(), names)
         position[placed["record"].to_numpy()] = placed["position"].to_numpy()
-        found |= {
-            "tokens": documents.tokens,
-            "drop_reason": pa.array(LABELS, pa.string()).take(reason),
-            "duplicate_of": pc.if_else(documents.reasons == Reason.DUPLICATE, found.pop("first"), None),
+        table = {field.name: pa.nulls(len(group), field.type) for field in DOCUMENTS}
+        table |= {name: group[name] for name in _OF_MARKS} | {
+            "tokens": pa.array(documents.tokens, pa.int32()),
+            DROP_REASON: reason,
+            "duplicate_of": pc.if_else(documents.reasons == Fault.DUPLICATE, group["first"], None),
             "position": pa.array(position, mask=position < 0),
         }
-        table = pa.table([found.pop(name) for name in DOCUMENTS.names], schema=DOCUMENTS)
-        if "detail" in found:
-            table = table.append_column("drop_detail", pc.if_else(np.isin(reason, CURATION), found.pop("detail"), None))
-        for name, column in found.items():
-            table = table.append_column(name, column)
-        yield table
+        # Of several steps that drop a record for one reason, the first gives the detail.
+        for verdicts in (each for each in reversed(given) if DROP_DETAIL in each.column_names):
+            applies = pc.equal(verdicts[DROP_REASON], reason).fill_null(False)
+            table[DROP_DETAIL] = pc.if_else(applies, verdicts[DROP_DETAIL], table.get(DROP_DETAIL))
+        for each in given:
+            table |= {name: each[name] for name in each.column_names if name not in (DROP_REASON, DROP_DETAIL)}
+        yield pa.table(table)

@@ -1,17 +1,17 @@
 """Picks the documents that the report shows as the blocks go by, and then fetches their text."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from data_pipeline.errors import file_and_line
 from data_pipeline.selection.chance import draw
 from data_pipeline.selection.documents import Documents
-from data_pipeline.selection.reasons import CURATION, Reason
 from data_pipeline.selection.summary import Cut, Example, Landmark
-from data_pipeline.stages.results import ShardFinder
+from data_pipeline.stages.text.column_steps import DROP_DETAIL, DROP_REASON
 from data_pipeline.stages.text.columns import Columns
+from data_pipeline.stages.text.results import ShardFinder
 from data_pipeline.store.tables import read_row
 
 EXAMPLES = 3
@@ -24,26 +24,27 @@ class _Pick(NamedTuple):
     rank: float
     record: int
     tokens: int
-    values: dict[str, float]
+    values: dict[str, Any]
 
 
 class Examples:
     """For each reason, a few documents at random, or those that are nearest to its cut."""
 
-    def __init__(self, columns: Columns, cuts: list[Cut]) -> None:
-        self._columns, self._cuts = columns, cuts
-        self._finder = ShardFinder(columns.files)
-        self._picks: dict[tuple[Reason, Cut | None], list[_Pick]] = defaultdict(list)
+    def __init__(self, columns: Columns, cuts: list[Cut], shown: list[str]) -> None:
+        """Each example gives its values in the columns that are `shown`."""
+        self._columns, self._cuts, self._shown = columns, cuts, shown
+        self._finder = ShardFinder(columns.marks.read.ensure())
+        self._picks: dict[tuple[str, Cut | None], list[_Pick]] = defaultdict(list)
 
-    def cut_of(self, reason: Reason) -> Cut | None:
+    def cut_of(self, reason: str) -> Cut | None:
         """None unless one cut alone gives this reason."""
-        own = [cut for cut in self._cuts if cut.reason == reason.label]
+        own = [cut for cut in self._cuts if cut.reason == reason]
         return own[0] if len(own) == 1 else None
 
     def see(self, documents: Documents) -> None:
-        for reason in map(Reason, np.unique(documents.reasons)):
-            rows = np.flatnonzero(documents.reasons == reason)
-            for cut in [self.cut_of(reason)] if reason else [None, *self._cuts]:
+        for number in np.unique(documents.reasons):
+            reason, rows = documents.names[number], np.flatnonzero(documents.reasons == number)
+            for cut in [self.cut_of(reason)] if number else [None, *self._cuts]:
                 if cut:
                     rank = np.abs(documents[cut.column][rows] - cut.value)
                 else:
@@ -52,7 +53,7 @@ class Examples:
                 picks += [_pick(documents, int(rows[at]), rank[at]) for at in _lowest(rank)]
                 picks[:] = sorted(picks)[:EXAMPLES]
 
-    def of(self, reason: Reason, cut: Cut | None = None) -> list[Example]:
+    def of(self, reason: str, cut: Cut | None = None) -> list[Example]:
         return [self._example(pick, reason) for pick in self._picks[reason, cut]]
 
     def landmarks(self, documents: Documents, records: np.ndarray) -> list[Landmark]:
@@ -63,18 +64,21 @@ class Examples:
         for quantile in LANDMARKS if len(rows) >= FEWEST_FOR_LANDMARKS else ():
             row = rows[at := int(quantile * (len(rows) - 1))]
             pick = _pick(documents, row, 0)._replace(record=int(records[row]))
-            found.append(Landmark(quantile, float(tokens[at] / tokens[-1]), self._example(pick, Reason.KEPT)))
+            found.append(Landmark(quantile, float(tokens[at] / tokens[-1]), self._example(pick, "kept")))
         return found
 
-    def _example(self, pick: _Pick, reason: Reason) -> Example:
-        build, placed = self._columns.build, self._finder.shards[self._finder.numbers(pick.record)]
+    def _example(self, pick: _Pick, reason: str) -> Example:
+        context, placed = self._columns.marks.context, self._finder.shards[self._finder.numbers(pick.record)]
         row = pick.record - placed.first_record
-        stored = read_row(build.text_of(placed.shard.id), row, ["line", "text", "problem", "meta"])
+        stored = read_row(context.text_of(placed.shard.id), row, ["line", "text", "problem", "meta"])
         text = stored["text"] if stored["text"] is not None else stored["problem"] or stored["meta"] or ""
         perplexity = pick.values.get("perplexity", np.nan)
-        details = [f"{name} {pick.values[name]:.4g}" for name in build.sampling.bounded if name in pick.values]
-        if reason in CURATION and (curated := self._columns.curated):
-            details.insert(0, read_row(curated, pick.record, ["detail"])["detail"])
+        values = ((name, pick.values[name]) for name in self._shown if name in pick.values)
+        details = [
+            f"{name} {value[:80]}" if isinstance(value, str) else f"{name} {value:.4g}" for name, value in values
+        ]
+        verdicts = (read_row(step.table(), pick.record) for step in self._columns.steps if reason in step.reasons)
+        details.insert(0, next((row.get(DROP_DETAIL, "") for row in verdicts if row[DROP_REASON] == reason), ""))
         return Example(
             place=file_and_line(
                 placed.file, placed.first_row + row, stored["line"] and placed.lines_before + stored["line"]
@@ -94,4 +98,5 @@ def _lowest(rank: np.ndarray) -> np.ndarray:
 
 def _pick(documents: Documents, row: int, rank: float) -> _Pick:
     values = {name: float(column[row]) for name, column in documents.columns.items() if not np.isnan(column[row])}
-    return _Pick(float(rank), documents.start + row, int(documents.tokens[row]), values)
+    texts = {name: column[row].as_py() for name, column in documents.texts.items() if column[row].is_valid}
+    return _Pick(float(rank), documents.start + row, int(documents.tokens[row]), values | texts)

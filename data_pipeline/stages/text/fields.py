@@ -1,73 +1,100 @@
-"""Numbers that came with the records, such as a classifier's score, as a narrow table for each shard and field."""
+"""Values that came with the records, such as a classifier's score, as a column for each that a rule names."""
 
-import json
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 
-from data_pipeline.execution.shards import map_shards
-from data_pipeline.stages.build import VERSIONS, Build
-from data_pipeline.stages.curation.signals import missing_signals, signal_groups
-from data_pipeline.stages.results import Files
-from data_pipeline.store.fingerprint import fingerprint
-from data_pipeline.store.place import Place
-from data_pipeline.store.tables import read_table, write_table
+from data_pipeline.config.sampling import AFTER_SCORING, FIELD, SIGNAL
+from data_pipeline.errors import UserError
+from data_pipeline.stages.text.column_steps import Measure, ShardStep
+from data_pipeline.stages.text.columns import Columns
+from data_pipeline.stages.text.read import Read
+from data_pipeline.stages.text.results import Measured, PlacedShard
+from data_pipeline.stages.text.shard_writer import fields_in, listed
+from data_pipeline.store.tables import read_groups
 
-FIELDS_SHOWN = 30
-
-
-@dataclass(frozen=True)
-class _Task:
-    text: Place
-    folders: dict[str, Place]
+BUILT_IN = ("tokens", "bytes", AFTER_SCORING)
 
 
-def field_folder(build: Build, field: str) -> Place:
-    return build.work / "fields" / fingerprint(VERSIONS["read"], field)
+class Field(ShardStep):
+    reads, cost = ["id", "meta"], 1
+
+    def __init__(self, read: Read, rule: str, signals: list[str]) -> None:
+        """`signals` are the columns that the rule might have meant instead."""
+        super().__init__(read)
+        self.field, self._signals = rule.removeprefix(FIELD), signals
+        self.name, self.gives = FIELD + self.field, (FIELD + self.field,)
+        self._as_numbers = self.context.sampling.bounded[rule].needs_numbers
+
+    def inputs(self) -> str:
+        return f"{'numbers' if self._as_numbers else 'strings'}, beside {self.context.source.id_field}"
+
+    def measurer(self) -> Measure:
+        return partial(_values, self.field, self.context.source.id_field, self._as_numbers)
+
+    def run(self, name: str) -> Measured:
+        measured = super().run(name)
+        if all(group[0].null_count == len(group) for group in read_groups(self.table(name))):
+            value = "number" if self._as_numbers else "value"
+            raise UserError(
+                f"sampling.columns: no record of '{self.context.name}' has a {value} "
+                f"under '{self.field}'. Fields found: {listed(_first_fields(self.read))}; `a.b` reaches into one. "
+                f"Stored signals: {', '.join([*BUILT_IN, *self._signals])}."
+            )
+        return measured
 
 
-def store_fields(build: Build, files: Files, fields: list[str]) -> None:
-    if not (missing := missing_signals(files, {field: field_folder(build, field) for field in fields})):
-        return
-    sizes = {placed.shard.id: placed.shard.text_bytes for placed in files.shards()}
-    tasks = [_Task(build.text_of(shard), lacking) for shard, lacking in missing.items()]
-    with build.track("reading fields", len(tasks), "shards") as meter:
-        for _ in map_shards(_store_shard, tasks, [sizes[shard] for shard in missing], build.workers):
-            meter.advance(1)
+def field_steps(columns: Columns) -> list[Field]:
+    """One for each rule whose name is that of no other column."""
+    read, signals = columns.marks.read, [name for step in columns.steps for name in step.gives]
+    rules = [name for name in read.context.sampling.bounded if name not in BUILT_IN and not columns.find(name)]
+    return list({step.name: step for step in (Field(read, rule, signals) for rule in rules)}.values())
 
 
-def field_groups(build: Build, files: Files, field: str) -> Iterator[pa.ChunkedArray]:
-    """Null where a record has no number there."""
-    return (group["value"] for group in signal_groups(files, field_folder(build, field)))
+def refuse_ambiguous_rules(columns: Columns) -> None:
+    """A rule's name may be both a signal's and a field's, which only the records can tell."""
+    context = columns.marks.context
+    signals = [name for name in context.sampling.bounded if any(name in step.gives for step in columns.steps)]
+    for name in (set(signals) - set(BUILT_IN)) & set(_first_fields(columns.marks.read) if signals else ()):
+        raise UserError(
+            f"sampling.columns: '{name}' is both a field of '{context.name}' and a signal. "
+            f"Write '{FIELD}{name}' or '{SIGNAL}{name}'."
+        )
 
 
-def fields_in(text: Place) -> list[str]:
-    """Those of a shard's first records."""
-    metas = read_table(text, ["meta"])["meta"].drop_null()[:100].to_pylist()
-    return list(dict.fromkeys(key for meta in metas for key in json.loads(meta)))
+def _first_fields(read: Read) -> list[str]:
+    return fields_in(read.context.text_of(next(read.ensure().shards()).shard.id))
 
 
-def listed(fields: list[str]) -> str:
-    return ", ".join(fields[:FIELDS_SHOWN]) or "none"
+def _values(field: str, id_field: str, as_numbers: bool, shard: pa.Table, _: PlacedShard) -> pa.Table:
+    if field == id_field:
+        values = shard["id"].to_pylist()
+    else:
+        values = [_find(msgspec.json.decode(meta), field) for meta in shard["meta"].fill_null("{}").to_pylist()]
+    column = pa.array(map(_number, values), pa.float64()) if as_numbers else pa.array(map(_string, values), pa.string())
+    return pa.table({FIELD + field: column})
 
 
-def _store_shard(task: _Task) -> None:
-    metas = read_table(task.text, ["meta"])["meta"].fill_null("{}").to_pylist()
-    rows = [[_number(record, field) for field in task.folders] for record in map(msgspec.json.decode, metas)]
-    for folder, values in zip(task.folders.values(), np.array(rows).T, strict=True):
-        write_table(folder / task.text.name, pa.table({"value": pa.array(values, mask=~np.isfinite(values))}))
+def _find(record: Any, field: str) -> Any:
+    """`a.b` reaches into a nested field."""
+    for key in [field] if field in record else field.split("."):
+        record = record.get(key) if isinstance(record, dict) else None
+    return record
 
 
-def _number(record: Any, field: str) -> float:
-    """`a.b` reaches into a nested field. A number may be written as text, as it is in CSV."""
+def _number(value: Any) -> float | None:
+    """A number may be written as text, as it is in CSV."""
     try:
-        for key in [field] if field in record else field.split("."):
-            record = record[key]
-        return float(record)
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return math.nan
+        return float(value) if math.isfinite(float(value)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _string(value: Any) -> str | None:
+    """As a list in the settings would spell it: `true`, and `3` for 3.0."""
+    if isinstance(value, str | None):
+        return value
+    return msgspec.json.encode(int(value) if isinstance(value, float) and value.is_integer() else value).decode()

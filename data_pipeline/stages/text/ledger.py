@@ -1,8 +1,13 @@
-"""The loss of every window that was ever scored, found by the hash of its document's text.
+"""The loss of every window that one scorer ever scored in this output, found by the hash of its document's text.
 
-A score therefore outlives the file that it came from: editing, renaming or splitting a file, or raising `limit`,
-scores only the texts that are new.
+A score therefore outlives the file and the source that it came from: editing, renaming or splitting a file, raising
+`limit`, or reading the same text in another source scores only the texts that are new.
 """
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,57 +15,127 @@ import pyarrow.compute as pc
 
 from data_pipeline.formats.ragged import offsets_of
 from data_pipeline.scoring.windows import Windowing
+from data_pipeline.selection.duplicates import halves_of
 from data_pipeline.stages.text.shard_writer import HASH
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import in_groups, read_tables, write_tables
+from data_pipeline.store.spill import buckets_for, by_row_group, regrouped, spread
+from data_pipeline.store.tables import DamagedTable, read_table, write_table, write_tables
 
 ENTRIES = pa.schema([("hash", HASH), ("window", pa.int32()), ("loss", pa.float64()), ("precision", pa.string())])
+FOUND = ENTRIES.set(0, pa.field("record", pa.int64()))
+_SORTED = ENTRIES.append(FOUND.field(0))
 # Saves are joined this many at a time, and only once, so that one damaged file costs minutes of scoring, not weeks.
 SAVES_PER_FILE = 32
-ENTRIES_AT_ONCE = 1 << 22
+# An entry, and what sorting and matching it take.
+BYTES_PER_WINDOW = 128
+MOST_FILTER_BITS = 26
 
 
+@dataclass(frozen=True)
 class Ledger:
-    """The windows of some documents, numbered one after another. `documents` has `record`, `hash` and `length`."""
+    """Several runs may read, add to and compact one at the same time."""
 
-    def __init__(self, folder: Place, documents: pa.Table, windowing: Windowing) -> None:
-        self._folder, self._hashes = folder, documents["hash"].combine_chunks()
-        self.records, lengths = documents["record"].to_numpy(), documents["length"].to_numpy()
-        self.offsets = offsets_of(windowing.counts(lengths))
-        self.document = np.repeat(np.arange(len(lengths)), np.diff(self.offsets))
-        self.index = (np.arange(self.offsets[-1]) - self.offsets[self.document]).astype(np.int32)
-        self.tokens = windowing.scored(lengths[self.document], self.index).astype(np.int32)
-        self.loss = np.zeros(len(self.index))
-        self.stored = np.zeros(len(self.index), bool)
-        self.precisions: set[str] = set()
-        for entries in in_groups(ENTRIES, read_tables(self._parts(), ENTRIES.names), ENTRIES_AT_ONCE):
-            self._enter(entries)
+    folder: Place
+    windowing: Windowing
 
-    def record(self, windows: np.ndarray, losses: np.ndarray, precisions: np.ndarray) -> None:
+    def add(self, entries: pa.Table) -> None:
         """Saves at once."""
-        hashes, indices = self._hashes.take(self.document[windows]), self.index[windows]
-        entries = pa.table([hashes, indices, losses, precisions], schema=ENTRIES)
-        name = fingerprint(hashes.to_pylist(), indices.tolist())
-        write_tables(self._folder / f"{name}.parquet", ENTRIES, [entries], durable=True)
-        self.loss[windows], self.stored[windows] = losses, True
-        self.precisions.update(np.unique(precisions).tolist())
+        name = fingerprint(entries["hash"].to_pylist(), entries["window"].to_pylist())
+        write_table(self.folder / f"{name}.parquet", entries, durable=True)
+
+    def entries(self) -> Iterator[pa.Table]:
+        """A file at a time. One that is joined into another meanwhile is found there."""
+        seen: set[str] = set()
+        while names := [name for name in self._names() if name not in seen]:
+            seen.update(names)
+            yield from (table for name in names if (table := self._read(name)) is not None)
+
+    def find(
+        self, documents: Callable[[], Iterator[pa.Table]], records: int, scratch: Path | None
+    ) -> Iterator[pa.Table]:
+        """For each row group of a source's `records`, the entries of these documents, as `FOUND`.
+
+        `documents` have `record`, `hash` and `length`. The ledger is read once: both sides are sorted into buckets
+        by hash, after a filter has passed over most entries of other sources.
+        """
+        bits = np.uint64(64 - min(records.bit_length() + 4, MOST_FILTER_BITS))
+        is_wanted, windows = np.zeros(1 << (64 - int(bits)), bool), 0
+        for table in filter(len, documents() if self._names() else ()):
+            is_wanted[halves_of(table["hash"])[:, 0] >> bits] = True
+            windows += int(self.windowing.counts(table["length"].to_numpy()).sum()) + len(table)
+        likely = (
+            table.filter(is_wanted[halves_of(table["hash"])[:, 0] >> bits]) for table in self.entries() if len(table)
+        )
+        count, both = buckets_for(windows * BYTES_PER_WINDOW), chain(documents(), likely) if windows else ()
+        pieces = ((spread(halves_of(table["hash"])[:, 1], count), _as_sorted(table)) for table in both if len(table))
+        return by_row_group(
+            (_matched(bucket) for _, bucket in regrouped(pieces, count, scratch)), FOUND, records, scratch
+        )
 
     def compact(self) -> None:
-        saves = [part for part in self._parts() if ".joined" not in part.name]
+        saves = [name for name in self._names() if ".joined" not in name]
         for stop in range(SAVES_PER_FILE, len(saves) + 1, SAVES_PER_FILE):
-            parts = saves[stop - SAVES_PER_FILE : stop]
-            joined = self._folder / f"{fingerprint([part.name for part in parts])}.joined.parquet"
-            write_tables(joined, ENTRIES, read_tables(parts, ENTRIES.names), durable=True)
-            for part in parts:
-                part.remove()
+            names = saves[stop - SAVES_PER_FILE : stop]
+            if tables := {name: table for name in names if (table := self._read(name)) is not None}:
+                joined = self.folder / f"{fingerprint(list(tables))}.joined.parquet"
+                write_tables(joined, ENTRIES, tables.values(), durable=True)
+            for name in tables:
+                (self.folder / name).remove()
 
-    def _parts(self) -> list[Place]:
-        return [self._folder / name for name in self._folder.names() if name.endswith(".parquet")]
+    def _names(self) -> list[str]:
+        return [name for name in self.folder.names() if name.endswith(".parquet")]
 
-    def _enter(self, entries: pa.Table) -> None:
-        found = pc.index_in(entries["hash"], value_set=self._hashes)
-        entries = entries.filter(found.is_valid())
-        windows = self.offsets[found.drop_null().to_numpy()] + entries["window"].to_numpy()
-        self.loss[windows], self.stored[windows] = entries["loss"].to_numpy(), True
-        self.precisions.update(entries["precision"].unique().to_pylist())
+    def _read(self, name: str) -> pa.Table | None:
+        try:
+            return read_table(self.folder / name, ENTRIES.names)
+        except DamagedTable:
+            if (self.folder / name).size() is None:
+                return None
+            raise
+
+
+def _as_sorted(table: pa.Table) -> pa.Table:
+    """A document has no `window`, and an entry no `record`."""
+    columns = [table[f.name] if f.name in table.column_names else pa.nulls(len(table), f.type) for f in _SORTED]
+    return pa.table(columns, schema=_SORTED)
+
+
+def _matched(bucket: pa.Table) -> pa.Table:
+    """Each entry, once for each document that has its hash."""
+    documents, entries = (bucket.filter(bucket[column].is_valid()) for column in ("record", "window"))
+    hashes = documents["hash"].combine_chunks()
+    texts = pc.index_in(hashes, value_set=hashes).to_numpy()
+    owners = pc.index_in(entries["hash"], value_set=hashes).fill_null(len(hashes)).to_numpy()
+    starts = offsets_of(np.bincount(owners, minlength=len(hashes)))
+    counts = np.diff(starts)[texts]
+    rows = np.arange(counts.sum()) + np.repeat(starts[texts] - offsets_of(counts)[:-1], counts)
+    matches = entries.take(np.argsort(owners, kind="stable")[rows])
+    return pa.table([np.repeat(documents["record"].to_numpy(), counts), *matches.columns[1:4]], schema=FOUND)
+
+
+class WindowLosses:
+    """The windows of some documents, numbered one after another, and the losses that are known of them."""
+
+    def __init__(self, ledger: Ledger, documents: pa.Table, found: pa.Table) -> None:
+        """`documents` have an ascending `record`, a `hash` and a `length`. `found` may hold other records' too."""
+        self._ledger, self._hashes = ledger, documents["hash"].combine_chunks()
+        self.records, lengths = documents["record"].to_numpy(), documents["length"].to_numpy()
+        counts = ledger.windowing.counts(lengths)
+        offsets, self.document = offsets_of(counts), np.repeat(np.arange(len(lengths)), counts)
+        self.index = (np.arange(offsets[-1]) - offsets[self.document]).astype(np.int32)
+        self.tokens = ledger.windowing.scored(lengths[self.document], self.index).astype(np.int32)
+        self.loss, self.stored = np.zeros(len(self.index)), np.zeros(len(self.index), bool)
+
+        found = found.filter(np.isin(found["record"].to_numpy(), self.records))
+        owners, indices = np.searchsorted(self.records, found["record"].to_numpy()), found["window"].to_numpy()
+        fits = indices < counts[owners]  # A loss must never land in the next document.
+        windows = offsets[owners[fits]] + indices[fits]
+        self.loss[windows], self.stored[windows] = found["loss"].to_numpy()[fits], True
+        self.precisions: set[str] = set(found["precision"].unique().to_pylist())
+
+    def record(self, windows: np.ndarray, losses: np.ndarray, precisions: np.ndarray) -> None:
+        hashes = self._hashes.take(self.document[windows])
+        self._ledger.add(pa.table([hashes, self.index[windows], losses, precisions], schema=ENTRIES))
+        self.loss[windows], self.stored[windows] = losses, True
+        self.precisions.update(np.unique(precisions).tolist())

@@ -3,29 +3,32 @@
 import json
 import logging
 import time
-from collections.abc import Generator
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import pairwise
-from typing import TYPE_CHECKING
+from itertools import islice, pairwise
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from data_pipeline.errors import UserError
 from data_pipeline.execution.held import Held, holding
+from data_pipeline.formats.ragged import Ragged, greedy_runs, offsets_of
 from data_pipeline.progress import Meter
 from data_pipeline.scoring.probe import PROBE_TEXT
-from data_pipeline.scoring.windows import Windowing, context_length
-from data_pipeline.stages.build import VERSIONS, Build
-from data_pipeline.stages.rates import note_rate
-from data_pipeline.stages.results import Encoded, Files, ShardFinder
-from data_pipeline.stages.text.ledger import Ledger
-from data_pipeline.stages.text.window_lists import WindowList, describe, open_scorer, score_all, whole_batches
-from data_pipeline.stages.tokenizers import model_tokenizer
+from data_pipeline.scoring.windows import Window, Windowing, context_length
+from data_pipeline.stages.text.ledger import Ledger, WindowLosses
+from data_pipeline.stages.text.results import ShardFinder
+from data_pipeline.stages.text.source import TextContext
+from data_pipeline.stages.text.tokenize import Tokenize
 from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.manifests import load_manifest, save_manifest
 from data_pipeline.store.place import Place
-from data_pipeline.store.pretrained import TOKENIZER_FILES
+from data_pipeline.store.pretrained import MODEL_FILES, MODELS_FOLDER, TOKENIZER_FILES, Pretrained
+from data_pipeline.store.tables import read_table
 from data_pipeline.tokenization.encoder import Encoder
 from data_pipeline.tokenization.spec import TokenizerSpec
 
@@ -35,23 +38,35 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_SAVES = 20
+# About 15 seconds on two cores, or 4 on a GPU.
+BATCHES_PER_TASK = 32
+LOSS_VERSION = 1
+"""Raising it discards every stored score. Do so only if the same ids would get other losses."""
 
 
-def windowing_of(build: Build) -> Windowing:
-    assert build.model and build.settings.scoring
-    config = build.model.fetch(TOKENIZER_FILES) / "config.json"
+def windowing_of(context: TextContext) -> Windowing:
+    assert context.model and context.settings.scoring
+    config = context.model.fetch(TOKENIZER_FILES) / "config.json"
     try:
-        context = context_length(json.loads(config.read_bytes()))
+        longest = context_length(json.loads(config.read_bytes()))
     except (OSError, ValueError):
-        raise UserError(f"scoring.model: {build.model.name} is not a model: it has no readable config.json") from None
-    scoring = build.settings.scoring
-    return Windowing(min(scoring.window, context or scoring.window), scoring.overlap)
+        raise UserError(f"scoring.model: {context.model.name} is not a model: it has no readable config.json") from None
+    scoring = context.settings.scoring
+    return Windowing(min(scoring.window, longest or scoring.window), scoring.overlap)
 
 
-def scores_folder(build: Build, spec: TokenizerSpec) -> Place:
-    """Named by all that decides a window's loss. `spec` is the model's tokenizer."""
-    scoring = build.recipe["scoring"] | {"adaptive": None, "window": windowing_of(build).size}
-    return build.work / "scores" / fingerprint(VERSIONS["score"], scoring, spec.encoding, start_token(spec))
+def ledger_of(context: TextContext, spec: TokenizerSpec) -> Ledger:
+    """Its folder is named by what decides a window's loss, and by no other setting. `spec` is the model's tokenizer.
+
+    The name is part of the stored format: a new setting may enter it only where it differs from its default.
+    """
+    assert context.model and context.settings.scoring
+    windowing, precision = windowing_of(context), context.settings.scoring.precision
+    scorer = {"model": context.model.identity, "window": windowing.size, "overlap": windowing.overlap}
+    name = fingerprint(
+        LOSS_VERSION, scorer | {"precision": precision, "adaptive": None}, spec.encoding, start_token(spec)
+    )
+    return Ledger(context.work / "scores" / name, windowing)
 
 
 def start_token(spec: TokenizerSpec) -> int:
@@ -61,48 +76,83 @@ def start_token(spec: TokenizerSpec) -> int:
     return start
 
 
+class _Rate(msgspec.Struct):
+    tokens_per_second: float
+
+
+def last_rate(context: TextContext) -> float | None:
+    """How fast scoring last went in this output folder, for `plan`. No result depends on it."""
+    rate = load_manifest(_rate_file(context), _Rate)
+    return rate.tokens_per_second if rate else None
+
+
+def _rate_file(context: TextContext) -> Place:
+    assert context.model and context.settings.scoring
+    name = fingerprint(
+        context.model.identity, context.settings.scoring.precision, context.settings.execution.model_dump()
+    )
+    return context.output / MODELS_FOLDER / f"rate-{name}.json"
+
+
+@dataclass(frozen=True)
+class WindowList:
+    """Windows to be scored, in a form that is small enough to send to the process that reads and scores them."""
+
+    windowing: Windowing
+    start_token: int
+    dtype: str
+    shards: list[tuple[Place, np.ndarray, np.ndarray]]
+    """Stored tokens, and for each window its row there and its number in that row's document."""
+
+    def __iter__(self) -> Iterator[Window]:
+        for place, rows, indices in self.shards:
+            ids = Ragged.from_arrow(read_table(place, ["ids"])["ids"], self.dtype)
+            for row, index in zip(rows, indices, strict=True):
+                yield self.windowing.cut(ids[row], index, self.start_token)
+
+
 class ReferenceModel(ExitStack):
-    """Loads the model only if some window turns out to be missing. `encoded` is the corpus in its tokens."""
+    """Loads the model only if some window turns out to be missing. `tokens` is the corpus in its own ids."""
 
-    def __init__(self, build: Build, files: Files, encoded: Encoded) -> None:
+    def __init__(self, tokens: Tokenize) -> None:
         super().__init__()
-        self._build, self._encoded, self._spec = build, encoded, model_tokenizer(build).spec
-        self._windowing, self._start = windowing_of(build), start_token(self._spec)
-        self._finder, self._budget = ShardFinder(files), 0
+        self._context, self._tokens, self._spec = tokens.context, tokens, tokens.tokenizer.spec
+        self._windowing, self._start = windowing_of(tokens.context), start_token(self._spec)
+        self._finder, self._budget = ShardFinder(tokens.read.ensure()), 0
 
-    def losses(self, ledger: Ledger, windows: np.ndarray) -> np.ndarray:
-        """`windows` are ascending numbers in the ledger."""
-        if len(missing := windows[~ledger.stored[windows]]):
-            self._score(ledger, missing)
-        return ledger.loss[windows]
+    def losses(self, known: WindowLosses, windows: np.ndarray) -> np.ndarray:
+        """`windows` are ascending numbers in `known`."""
+        if len(missing := windows[~known.stored[windows]]):
+            self._score(known, missing)
+        return known.loss[windows]
 
     @cached_property
     def _held(self) -> Held["Scorer"]:
-        build, execution = self._build, self._build.settings.execution
-        assert build.model and build.settings.scoring
+        context, execution = self._context, self._context.settings.execution
+        assert context.model and context.settings.scoring
         probe = Encoder(self._spec, allow_fast=False).encode(pa.array([PROBE_TEXT])).values
         load = partial(
             open_scorer,
-            build.model,
+            context.model,
             window=self._windowing.size,
             device=execution.device,
-            precision=build.settings.scoring.precision,
+            precision=context.settings.scoring.precision,
             workers=execution.workers,
             probe=np.array([self._start, *probe]),
         )
-        held = self.enter_context(holding(load, build.workers, device=execution.device))
-        ((device, precision, self._budget),) = held.map(describe, [None])
-        log.info("%s: scoring with %s on %s in %s", build.name, build.model.name, device, precision)
+        held = self.enter_context(holding(load, context.workers(), device=execution.device))
+        ((choice, self._budget),) = held.map(describe, [None])
+        log.info("%s: scoring with %s %s", context.name, context.model.name, choice)
         return held
 
     @cached_property
     def _meter(self) -> Meter:
-        return self.enter_context(self._build.track("scoring", 0, "tokens"))
+        return self.enter_context(self._context.track("scoring", 0, "tokens"))
 
-    def _score(self, ledger: Ledger, missing: np.ndarray) -> None:
+    def _score(self, known: WindowLosses, missing: np.ndarray) -> None:
         """Saves a prefix of the batches, so that a later run forms the same batches from the rest."""
-        results, meter = self._results(self._held, ledger, missing), self._meter
-        meter.total += int(ledger.tokens[missing].sum(dtype=np.int64))
+        results, meter = self._results(self._held, known, missing), self._meter
+        meter.total += int(known.tokens[missing].sum(dtype=np.int64))
         unsaved: list[tuple[np.ndarray, str]] = []
         done, saved, saved_at = 0, 0, time.monotonic()
 
@@ -110,16 +160,16 @@ class ReferenceModel(ExitStack):
             nonlocal saved, saved_at
             losses = np.concatenate([losses for losses, _ in unsaved])
             precisions = np.repeat([precision for _, precision in unsaved], [len(losses) for losses, _ in unsaved])
-            ledger.record(missing[saved : saved + len(losses)], losses, precisions)
+            known.record(missing[saved : saved + len(losses)], losses, precisions)
             unsaved.clear()
             saved, saved_at = saved + len(losses), time.monotonic()
-            note_rate(self._build, meter.rate)
+            save_manifest(_rate_file(self._context), _Rate(meter.rate))
 
         try:
             with closing(results):
                 for losses, precision in results:
                     unsaved.append((losses, precision))
-                    meter.advance(int(ledger.tokens[missing[done : done + len(losses)]].sum()))
+                    meter.advance(int(known.tokens[missing[done : done + len(losses)]].sum()))
                     done += len(losses)
                     if time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
                         save()
@@ -128,23 +178,44 @@ class ReferenceModel(ExitStack):
                 save()
 
     def _results(
-        self, held: Held["Scorer"], ledger: Ledger, missing: np.ndarray
+        self, held: Held["Scorer"], known: WindowLosses, missing: np.ndarray
     ) -> Generator[tuple[np.ndarray, str], None, None]:
         """Losses with their precision, in order: from this process batch by batch, from a cluster task by task."""
         if scorer := held.model:
-            with closing(scorer.score(self._listed(ledger, missing))) as batches:
+            with closing(scorer.score(self._listed(known, missing))) as batches:
                 yield from ((losses, scorer.precision) for losses in batches)
             return
-        sizes = 1 + ledger.tokens[missing] + self._windowing.overlap * (ledger.index[missing] > 0)
-        tasks = (self._listed(ledger, missing[part]) for part in whole_batches(sizes, self._budget))
+        sizes = 1 + known.tokens[missing] + self._windowing.overlap * (known.index[missing] > 0)
+        tasks = (self._listed(known, missing[part]) for part in whole_batches(sizes, self._budget))
         yield from held.map(score_all, tasks)
 
-    def _listed(self, ledger: Ledger, windows: np.ndarray) -> WindowList:
-        records, indices = ledger.records[ledger.document[windows]], ledger.index[windows]
+    def _listed(self, known: WindowLosses, windows: np.ndarray) -> WindowList:
+        records, indices = known.records[known.document[windows]], known.index[windows]
         numbers, starts = np.unique(self._finder.numbers(records), return_index=True)
         shards = []
         for number, (start, stop) in zip(numbers, pairwise([*starts, len(records)]), strict=True):
             placed = self._finder.shards[number]
-            tokens = self._build.tokens_of(self._encoded.folder, placed.shard.id)
+            tokens = self._tokens.ids_of(placed.shard.id)
             shards.append((tokens, records[start:stop] - placed.first_record, indices[start:stop]))
         return WindowList(self._windowing, self._start, self._spec.dtype, shards)
+
+
+def whole_batches(sizes: np.ndarray, budget: int) -> Iterator[slice]:
+    """Cuts windows of these sizes only where one scorer of them all would end a batch, so that losses stay the same."""
+    batches = greedy_runs(offsets_of(sizes), budget)
+    while own := list(islice(batches, BATCHES_PER_TASK)):
+        yield slice(own[0].start, own[-1].stop)
+
+
+def open_scorer(model: Pretrained, **options: Any) -> AbstractContextManager["Scorer"]:
+    from data_pipeline.scoring.scorer import Scorer
+
+    return Scorer(str(model.fetch(MODEL_FILES)), **options)
+
+
+def describe(scorer: "Scorer", _: None) -> tuple[str, int]:
+    return scorer.choice, scorer.budget
+
+
+def score_all(scorer: "Scorer", windows: WindowList) -> tuple[np.ndarray, str]:
+    return np.concatenate(list(scorer.score(windows))), scorer.precision

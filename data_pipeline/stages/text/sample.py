@@ -1,6 +1,8 @@
-"""`sampled_corpus`: applies the rules to narrow columns, and draws what they did."""
+"""Applies the rules to narrow columns, and draws what they did."""
 
+import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,85 +11,122 @@ from data_pipeline.errors import UserError
 from data_pipeline.progress import counted
 from data_pipeline.selection.chance import draw
 from data_pipeline.selection.documents import Documents, joined
-from data_pipeline.selection.reasons import Reason, dropped_in, list_dropped, tally
+from data_pipeline.selection.reasons import KEPT, dropped_in, in_order, list_dropped
 from data_pipeline.selection.rules import select
 from data_pipeline.selection.summary import Rule, Selection
-from data_pipeline.stages.build import Build
-from data_pipeline.stages.results import Corpus, Scores
-from data_pipeline.stages.text.columns import Columns
+from data_pipeline.stages.step import Asset
+from data_pipeline.stages.text.column_steps import ColumnStep
+from data_pipeline.stages.text.columns import Columns, rules_key
 from data_pipeline.stages.text.examples import Examples
-from data_pipeline.store.place import Place
+from data_pipeline.stages.text.fields import refuse_ambiguous_rules
+from data_pipeline.stages.text.score import Score
 from data_pipeline.store.tables import write_tables
 
+SAMPLED_CORPUS = Asset(
+    "sampled_corpus", "Which documents are kept, why the others are not, and plots of both.", icon="matplotlib"
+)
 REASONS = pa.schema([("reason", pa.uint8())])
 # A larger source is plotted from a sample.
 MOST_PLOTTED = 1_000_000
+PLOT = re.compile(r"(length|perplexity|length_perplexity|column_\d\w*)\.png")
 
 
-def reasons_of(build: Build, name: str) -> Place:
-    """Each record's `reason`."""
-    return build.result(f"{name}.parquet")
+class Select(ColumnStep[Selection]):
+    """Its one column is each record's `reason`, as a place in the summary's `reasons`."""
 
+    name, summary_type, asset = "selection", Selection, SAMPLED_CORPUS
 
-def compute_selection(columns: Columns, corpus: Corpus, name: str) -> Selection:
-    from data_pipeline.reports.distributions import draw_distributions
+    def __init__(self, columns: Columns, scores: Score) -> None:
+        self.columns, self.scores = columns.plus(scores), scores
+        super().__init__(columns.marks.read, *self.columns.needs)
 
-    build, scores, findings = columns.build, columns.scores, columns.curation.notes if columns.curation else []
-    selected, cuts = select(columns.blocks, build.sampling, scored=bool(scores), scratch=build.root.staging)
-    counts, tokens = np.zeros((2, len(Reason)), np.int64)
-    examples, one_in = Examples(columns, cuts), -(-corpus.records // MOST_PLOTTED)
-    shown = dict.fromkeys(["perplexity"] * bool(scores) + ["tokens", *build.sampling.bounded])
-    drawn: list[Documents] = []
-    records: list[np.ndarray] = []
+    def key(self) -> dict[str, Any]:
+        return rules_key(self.context.sampling) | {"source": self.context.name}  # The plots bear the name.
 
-    def reasons() -> Iterator[pa.Table]:
-        for documents in selected():
-            counts[:] += tally(documents.reasons)
-            tokens[:] += tally(documents.reasons, documents.tokens)
-            examples.see(documents)
-            chosen = (documents.tokens > 0) & (draw(documents.keys, 0, "plots") * one_in < 1)
-            drawn.append(documents.only(chosen))
-            records.append(documents.records[chosen])
-            yield pa.table([documents.reasons], schema=REASONS)
+    def run(self, name: str) -> Selection:
+        from data_pipeline.reports.distributions import draw_distributions
 
-    write_tables(reasons_of(build, name), REASONS, reasons())
-    dropped = dropped_in(counts)
-    if not counts[Reason.KEPT]:
-        nothing = f"The rules keep none of the {counted(corpus.records, 'record')}: {list_dropped(dropped)}."
-        raise UserError("\n  ".join([nothing, *findings]))
-    rules = []
-    for label, count in dropped.items():
-        cut = examples.cut_of(reason := Reason[label.upper()])
-        inside = examples.of(Reason.KEPT, cut) if cut else []
-        rules.append(Rule(label, count, int(tokens[reason]), cut, examples.of(reason, cut), inside))
-    sample = joined(drawn)
-    title = build.name if one_in == 1 else f"{build.name}, one record in {one_in:,}"
-    return Selection(
-        fingerprint=name,
-        read=corpus.records,
-        read_tokens=int(tokens.sum()),
-        kept=int(counts[Reason.KEPT]),
-        tokens=int(tokens[Reason.KEPT]),
-        rules=rules,
-        typical=examples.of(Reason.KEPT),
-        notes=_notes(build, corpus, scores, tokens.tolist()),
-        findings=findings,
-        plots=draw_distributions(title, {column: sample[column] for column in shown}, sample.reasons, cuts),
-        landmarks=examples.landmarks(sample, np.concatenate(records)) if scores else [],
-    )
+        context, columns, scored = self.context, self.columns, bool(self.scores.gives)
+        refuse_ambiguous_rules(columns)
+        ruled = [found[1] for rule in context.sampling.bounded if (found := columns.find(rule))]
+        unruled = [column for step in columns.steps if step.plotted for column in step.gives if column not in ruled]
+        blocks = columns.blocks(context.sampling, *unruled, "perplexity", "perplexity_error")
+        selected, cuts = select(blocks, context.sampling, scored=scored, scratch=context.output.staging)
+        names, read = in_order(columns.meanings), columns.marks.ensure().records
+        counts, tokens = np.zeros((2, len(names)), np.int64)
+        examples, one_in = Examples(columns, cuts, [*context.sampling.bounded, *unruled]), -(-read // MOST_PLOTTED)
+        drawn: list[Documents] = []
+        records: list[np.ndarray] = []
 
+        def reasons() -> Iterator[pa.Table]:
+            for documents in selected():
+                counts[:] += documents.tally()
+                tokens[:] += documents.tally(documents.tokens)
+                examples.see(documents)
+                chosen = (documents.tokens > 0) & (draw(documents.keys, 0, "plots") * one_in < 1)
+                drawn.append(documents.only(chosen))
+                records.append(documents.records[chosen])
+                yield pa.table([documents.reasons], schema=REASONS)
 
-def _notes(build: Build, corpus: Corpus, scores: Scores | None, tokens: list[int]) -> list[str]:
-    notes, budget = [], build.sampling.token_budget
-    if corpus.repaired:
-        notes.append(f"In {counted(corpus.repaired, 'record')}, a lone surrogate became U+FFFD.")
-    if budget and not tokens[Reason.TOKEN_BUDGET] and tokens[Reason.KEPT] < budget:
-        notes.append(f"The other rules leave {tokens[Reason.KEPT]:,} tokens, fewer than the budget of {budget:,}.")
-    if not scores:
-        notes.append("Scoring is off, so no rule on perplexity applies.")
-    elif scores.estimated:
-        notes.append(
-            f"Adaptive scoring read {scores.scored_tokens / scores.tokens:.0%} of the tokens. The perplexities of "
-            f"{scores.estimated:,} of {scores.documents:,} documents are estimates, shown with one standard error."
+        write_tables(self.table(name), REASONS, reasons())
+        dropped = dropped_in(counts, names)
+        findings = [line for step in columns.steps for line in step.findings(step.ensure())]
+        if not counts[KEPT]:
+            nothing = (
+                f"The rules keep none of the {counted(read, 'record')}: {list_dropped(dropped, columns.meanings)}."
+            )
+            raise UserError("\n  ".join([nothing, *findings]))
+        rules = []
+        for reason, count in dropped.items():
+            inside = examples.of("kept", cut) if (cut := examples.cut_of(reason)) else []
+            rules.append(Rule(reason, count, int(tokens[names.index(reason)]), cut, examples.of(reason, cut), inside))
+        sample = joined(drawn)
+        title = context.name if one_in == 1 else f"{context.name}, one record in {one_in:,}"
+        shown = dict.fromkeys([*(["perplexity"] if scored else []), "tokens", *context.sampling.bounded, *unruled])
+        return Selection(
+            fingerprint=name,
+            read=read,
+            read_tokens=int(tokens.sum()),
+            kept=int(counts[KEPT]),
+            tokens=int(tokens[KEPT]),
+            rules=rules,
+            typical=examples.of("kept"),
+            notes=self._notes(int(tokens[KEPT]), dropped),
+            findings=findings,
+            plots=draw_distributions(title, sample, list(shown), cuts),
+            landmarks=examples.landmarks(sample, np.concatenate(records)) if scored else [],
+            reasons=names,
         )
-    return notes
+
+    def accept(self, name: str, selection: Selection) -> Selection:
+        plots = self.context.home / "plots"
+        for stale in {file for file in plots.names() if PLOT.fullmatch(file)} - set(selection.plots):
+            (plots / stale).remove()
+        for file, png in selection.plots.items():
+            (plots / file).update(png)
+        return selection
+
+    def forecast(self) -> str:
+        return "select and plot"
+
+    def facts(self, selection: Selection) -> dict[str, Any]:
+        counts = {"dagster/row_count": selection.kept, "read": selection.read, "tokens": selection.tokens}
+        dropped = {f"dropped: {reason}": count for reason, count in selection.dropped.items()}
+        plots = {f"plot: {file.removesuffix('.png')}": png for file, png in selection.plots.items()}
+        return counts | dropped | plots | {"plots": self.context.home / "plots"}
+
+    def _notes(self, kept: int, dropped: dict[str, int]) -> list[str]:
+        corpus, scores = self.columns.marks.ensure(), self.scores.ensure()
+        notes, budget = [], self.context.sampling.token_budget
+        if corpus.repaired:
+            notes.append(f"In {counted(corpus.repaired, 'record')}, a lone surrogate became U+FFFD.")
+        if budget and "token_budget" not in dropped and kept < budget:
+            notes.append(f"The other rules leave {kept:,} tokens, fewer than the budget of {budget:,}.")
+        if not self.scores.gives:
+            notes.append("Scoring is off, so no rule on perplexity applies.")
+        elif scores.estimated:
+            notes.append(
+                f"Adaptive scoring read {scores.scored_tokens / scores.tokens:.0%} of the tokens. The perplexities of "
+                f"{scores.estimated:,} of {scores.documents:,} documents are estimates, shown with one standard error."
+            )
+        return notes

@@ -1,5 +1,6 @@
 """A worker's share of reading: one part of one raw file, stored as text shards."""
 
+import json
 import time
 from dataclasses import dataclass
 from itertools import islice
@@ -18,18 +19,19 @@ from data_pipeline.formats.ragged import Ragged
 from data_pipeline.readers.listing import is_unchanged
 from data_pipeline.readers.reader import Part, read
 from data_pipeline.readers.records import Batch
-from data_pipeline.selection.reasons import Reason
-from data_pipeline.stages.results import Shard
+from data_pipeline.selection.reasons import Fault
+from data_pipeline.stages.text.results import Shard
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest, save_manifest
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import column_digests, write_table
+from data_pipeline.store.tables import column_digests, read_table, write_table
 
 HASH = pa.binary(16)
 SECONDS_BETWEEN_RECEIPTS = 10
+FIELDS_SHOWN = 30
 
 
-class _Receipt(msgspec.Struct):
+class _Progress(msgspec.Struct):
     """Lets a killed run's successor carry on from here."""
 
     shards: list[Shard]
@@ -37,18 +39,19 @@ class _Receipt(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class PartTask:
+class ReadTask:
     source: Reading
     part: Part
     key: str
     limit: int | None
-    work: Place
+    text: Place
+    receipts: Place
     personal_data: PersonalData | None = None
 
 
-def store_part(task: PartTask) -> list[Shard]:
-    place = task.work / "receipts" / f"{fingerprint(task.key, task.part.start, task.part.stop)}.json"
-    receipt = load_manifest(place, _Receipt) or _Receipt([], finished=False)
+def store_part(task: ReadTask) -> list[Shard]:
+    place = task.receipts / f"{fingerprint(task.key, task.part.start, task.part.stop)}.json"
+    receipt = load_manifest(place, _Progress) or _Progress([], finished=False)
     if receipt.finished:
         return receipt.shards
     shards, saved = receipt.shards, time.monotonic()
@@ -65,14 +68,14 @@ def store_part(task: PartTask) -> list[Shard]:
             raise UserError(without_addresses(str(error), task.personal_data)[0]) from None
         raise
     _check_unchanged(task)
-    return save_manifest(place, _Receipt(shards, finished=True)).shards
+    return save_manifest(place, _Progress(shards, finished=True)).shards
 
 
 def _room(limit: int | None, shards: list[Shard]) -> int | None:
     return None if limit is None else limit - sum(shard.rows for shard in shards)
 
 
-def _check_unchanged(task: PartTask) -> None:
+def _check_unchanged(task: ReadTask) -> None:
     if not is_unchanged(task.source, task.part.file):
         raise UserError(
             f"{task.part.file.name} in {task.source.path or task.source.dataset} changed while it was being read. "
@@ -80,7 +83,7 @@ def _check_unchanged(task: PartTask) -> None:
         )
 
 
-def _store_shard(batch: Batch, room: int | None, task: PartTask) -> Shard:
+def _store_shard(batch: Batch, room: int | None, task: ReadTask) -> Shard:
     records = batch.table[:room]
     if not len(records):
         return Shard("", 0, batch.lines, 0, 0)
@@ -94,9 +97,9 @@ def _store_shard(batch: Batch, room: int | None, task: PartTask) -> Shard:
     )
 
     faults = np.zeros(len(records), np.uint8)
-    faults[(utf8.lengths == 0) | pc.utf8_is_space(text).to_numpy()] = Reason.EMPTY
-    faults[records["text"].is_null().to_numpy()] = Reason.NO_TEXT_FIELD
-    faults[records["problem"].is_valid().to_numpy()] = Reason.UNREADABLE
+    faults[(utf8.lengths == 0) | pc.utf8_is_space(text).to_numpy()] = Fault.EMPTY
+    faults[records["text"].is_null().to_numpy()] = Fault.NO_TEXT_FIELD
+    faults[records["problem"].is_valid().to_numpy()] = Fault.UNREADABLE
 
     table = (
         records.append_column("hash", pa.Array.from_buffers(HASH, len(records), [None, pa.py_buffer(hashes)]))
@@ -104,5 +107,15 @@ def _store_shard(batch: Batch, room: int | None, task: PartTask) -> Shard:
         .append_column("fault", pa.array(faults))
     )
     name = fingerprint(column_digests(table.drop_columns("text")))  # The hashes stand for the text.
-    write_table(task.work / "text" / f"{name}.parquet", table)
+    write_table(task.text / f"{name}.parquet", table)
     return Shard(name, len(records), batch.lines, len(content), batch.repaired)
+
+
+def fields_in(text: Place) -> list[str]:
+    """The names of the fields, beside the text and the id, that a stored shard's first records have."""
+    metas = read_table(text, ["meta"])["meta"].drop_null()[:100].to_pylist()
+    return list(dict.fromkeys(key for meta in metas for key in json.loads(meta)))
+
+
+def listed(fields: list[str]) -> str:
+    return ", ".join(fields[:FIELDS_SHOWN]) or "none"

@@ -1,17 +1,19 @@
-"""`tokenized_corpus`: the ids of each shard that has none yet, without BOS or EOD, and every record's length."""
+"""The ids of each shard that has none yet, without BOS or EOD, and every record's length."""
 
 import logging
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from data_pipeline.execution.shards import map_shards
-from data_pipeline.stages.build import VERSIONS, Build
-from data_pipeline.stages.results import Encoded, Files
-from data_pipeline.stages.tokenizers import StoredTokenizer
+from data_pipeline.stages.step import Asset
+from data_pipeline.stages.text.column_steps import ColumnStep
+from data_pipeline.stages.text.results import Encoded
+from data_pipeline.stages.text.tokenizers import VERSION, StoredTokenizer, framing, tokenizer_of
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import require_manifest
 from data_pipeline.store.place import Place
@@ -21,6 +23,9 @@ from data_pipeline.tokenization.spec import TokenizerSpec
 
 log = logging.getLogger(__name__)
 
+TOKENIZED_CORPUS = Asset(
+    "tokenized_corpus", "The training tokenizer's ids for every record.", "tokenizing", "huggingface"
+)
 LENGTHS = pa.schema([("length", pa.int32())])
 
 
@@ -32,46 +37,84 @@ class _Task:
     tokens: Place
 
 
-def encode(build: Build, files: Files, tokenizer: StoredTokenizer, name: str) -> Encoded:
-    place = build.root / tokenizer.path
-    engine = _encoder(place, True).engine
-    try:
-        folder = _encode_missing(build, files, tokenizer, engine)
-    except Disagreement as error:
-        log.warning("%s: %s; encoding the whole source with tokenizers instead", build.name, error)
-        engine = "tokenizers"
-        folder = _encode_missing(build, files, tokenizer, engine)
-    finally:
-        _encoder.cache_clear()
-    shards = (build.tokens_of(folder, placed.shard.id) for placed in files.shards())
-    write_tables(lengths_of(build, name), LENGTHS, read_tables(shards, LENGTHS.names))
-    tokens = sum(pc.sum(group["length"]).as_py() for group in read_groups(lengths_of(build, name)))
-    return Encoded(name, folder, engine, tokens)
+class Tokenize(ColumnStep[Encoded]):
+    """With the training tokenizer. Its one column is `length`."""
 
+    name, summary_type, asset = "tokens", Encoded, TOKENIZED_CORPUS
 
-def lengths_of(build: Build, name: str) -> Place:
-    """Each record's `length`."""
-    return build.result(f"{name}.parquet")
+    @property
+    def tokenizer(self) -> StoredTokenizer:
+        return tokenizer_of(self.context, model=False)
 
+    @cached_property
+    def frame(self) -> int:
+        """The tokens that go around each document: BOS and EOD."""
+        return framing(self.context).length
 
-def _encode_missing(build: Build, files: Files, tokenizer: StoredTokenizer, engine: str) -> str:
-    folder = fingerprint(VERSIONS["tokenize"], tokenizer.spec.encoding, engine)
-    stored = set((build.work / "tokens" / folder).names())
-    sizes = {placed.shard.id: placed.shard.text_bytes for placed in files.shards()}
-    sizes = {shard: size for shard, size in sizes.items() if build.tokens_of(folder, shard).name not in stored}
-    if not sizes:
+    def key(self) -> dict[str, Any]:
+        identity = {"name": self.context.tokenizer.identity, "revision": None}
+        return {"tokenizer": self.context.settings.tokenizer.model_copy(update=identity)}
+
+    def check(self) -> None:
+        framing(self.context)
+
+    def run(self, name: str) -> Encoded:
+        engine = _encoder(self.context.output / self.tokenizer.path, True).engine
+        try:
+            folder = self._encode_missing(engine)
+        except Disagreement as error:
+            log.warning("%s: %s; encoding the whole source with tokenizers instead", self.context.name, error)
+            folder = self._encode_missing(engine := "tokenizers")
+        finally:
+            _encoder.cache_clear()
+        shards = (self.ids_of(placed.shard.id, folder) for placed in self.read.ensure().shards())
+        write_tables(self.table(name), LENGTHS, read_tables(shards, LENGTHS.names))
+        return Encoded(name, folder, engine, sum(pc.sum(group[0]).as_py() for group in read_groups(self.table(name))))
+
+    def ids_of(self, shard: str, folder: str | None = None) -> Place:
+        return self.context.work / "tokens" / (folder or self.ensure().folder) / f"{shard}.parquet"
+
+    def forecast(self) -> str | None:
+        return "tokenize what is new"
+
+    def facts(self, encoded: Encoded) -> dict[str, Any]:
+        return {"tokens": encoded.tokens, "tokenizer": self.context.tokenizer.identity, "engine": encoded.engine}
+
+    def _encode_missing(self, engine: str) -> str:
+        context, tokenizer = self.context, self.tokenizer
+        folder = fingerprint(VERSION, tokenizer.spec.encoding, engine)
+        stored = set((context.work / "tokens" / folder).names())
+        sizes = {placed.shard.id: placed.shard.text_bytes for placed in self.read.ensure().shards()}
+        if not (sizes := {shard: size for shard, size in sizes.items() if f"{shard}.parquet" not in stored}):
+            return folder
+        place, fast, tokens = context.output / tokenizer.path, engine == "gigatoken", 0
+        tasks = [_Task(place, fast, context.text_of(shard), self.ids_of(shard, folder)) for shard in sizes]
+        with context.track("tokenizing", sum(sizes.values()), "bytes") as meter:
+            results = map_shards(_encode_shard, tasks, list(sizes.values()), context.workers())
+            for size, count in zip(sizes.values(), results, strict=True):
+                tokens += count
+                meter.advance(size)
+        meter.total = meter.done = tokens  # Known only now, and what users compare.
+        meter.unit = "tokens"
         return folder
-    fast = engine == "gigatoken"
-    tasks = [_Task(build.root / tokenizer.path, fast, build.text_of(id), build.tokens_of(folder, id)) for id in sizes]
-    tokens = 0
-    with build.track("tokenizing", sum(sizes.values()), "bytes") as meter:
-        results = map_shards(_encode_shard, tasks, list(sizes.values()), build.workers)
-        for size, count in zip(sizes.values(), results, strict=True):
-            tokens += count
-            meter.advance(size)
-    meter.total = meter.done = tokens  # Known only now, and what users compare.
-    meter.unit = "tokens"
-    return folder
+
+
+class TokenizeForModel(Tokenize):
+    """With the scoring model's own tokenizer. If that gives the training tokenizer's ids, they are there already."""
+
+    name, asset = "model tokens", None  # type: ignore[assignment]
+
+    @property
+    def tokenizer(self) -> StoredTokenizer:
+        return tokenizer_of(self.context, model=True)
+
+    def key(self) -> dict[str, Any]:
+        assert self.context.model
+        parsing = self.context.settings.tokenizer.parse_special_tokens
+        return {"scoring": {"model": self.context.model.identity}, "tokenizer": {"parse_special_tokens": parsing}}
+
+    def check(self) -> None:
+        """The step that scores checks the model as a whole."""
 
 
 def _encode_shard(task: _Task) -> int:

@@ -1,4 +1,4 @@
-"""What each stage stores about its result. A summary is written last, so if it exists the stage is done."""
+"""The summaries of the steps of a text source."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -48,6 +48,15 @@ class Files(Struct, frozen=True):
     skipped: dict[str, str]
     pinned: Listing | None
 
+    @property
+    def fingerprint(self) -> str:
+        """A file that is only touched changes nothing after reading."""
+        return self.corpus
+
+    @property
+    def records(self) -> int:
+        return sum(shard.rows for file in self.files for shard in file.shards)
+
     def shards(self) -> Iterator[PlacedShard]:
         """Those that hold records."""
         record = 0
@@ -81,6 +90,18 @@ class Corpus(Struct, frozen=True):
     """The first few unreadable records: file, line and cause."""
 
 
+class Measured(Struct, frozen=True):
+    fingerprint: str
+    folder: str
+    """Of each shard's values."""
+
+
+class Judged(Struct, frozen=True):
+    fingerprint: str
+    notes: list[str]
+    """For the report: what was dropped and why, and what was not checked."""
+
+
 class Encoded(Struct, frozen=True):
     fingerprint: str
     folder: str
@@ -91,11 +112,13 @@ class Encoded(Struct, frozen=True):
 
 class Scores(Struct, frozen=True):
     fingerprint: str
-    documents: int
-    estimated: int
-    tokens: int
+    folder: str = ""
+    """Of the stored losses."""
+    documents: int = 0
+    estimated: int = 0
+    tokens: int = 0
     """In those documents."""
-    scored_tokens: int
-    window: int
-    precision: str | None
-    median_perplexity: float | None
+    scored_tokens: int = 0
+    window: int = 0
+    precision: str | None = None
+    median_perplexity: float | None = None

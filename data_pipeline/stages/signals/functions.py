@@ -1,0 +1,119 @@
+"""A column from the user's own function, which is called in worker processes, a shard at a time."""
+
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from data_pipeline.config.signals import Signal
+from data_pipeline.errors import UserError, file_and_line
+from data_pipeline.execution.cluster import WorkerDied
+from data_pipeline.stages.dataset import place_as_set
+from data_pipeline.stages.step import Asset
+from data_pipeline.stages.text.column_steps import Measure, ShardStep
+from data_pipeline.stages.text.duplicates import MarkDuplicates
+from data_pipeline.stages.text.read import Read
+from data_pipeline.stages.text.results import Measured, PlacedShard
+from data_pipeline.store.fingerprint import checksum, fingerprint
+from data_pipeline.store.tables import read_tables, write_tables
+from data_pipeline.user_code.calling import FunctionFailed, call_on_records, common_type, kind_of
+from data_pipeline.user_code.sources import UserFunction, read_function
+
+SIGNAL_COLUMNS = Asset("signal_columns", "A column for each of the `signals` in the settings.", "measuring", "python")
+
+
+class CallFunction(ShardStep):
+    asset, plotted, alone = SIGNAL_COLUMNS, True, True
+    reads = ["text", "id", "meta", "line", "fault"]  # noqa: RUF012
+
+    def __init__(self, read: Read, column: str, signal: Signal) -> None:
+        super().__init__(read)
+        self.name, self.gives, self._column, self._signal = f"signals.{column}", (column,), column, signal
+
+    @cached_property
+    def _function(self) -> UserFunction:
+        try:
+            return read_function(self._signal.function, self.context.settings.folder, self._signal.files)
+        except UserError as error:
+            raise UserError(f"{self.name}: {error}") from None
+
+    @cached_property
+    def _data(self) -> dict[str, str]:
+        return {place_as_set(self.context, file): _content_of(self.name, Path(file)) for file in self._signal.files}
+
+    def key(self) -> dict[str, Any]:
+        signal = self._signal.model_copy(update={"function": self._function.label, "files": ()})
+        content = {"code": self._function.fingerprint} | ({"files": self._data} if self._data else {})
+        return {"signals": {self._column: signal.model_dump(exclude_defaults=True) | content}}
+
+    def inputs(self) -> str:
+        return self.context.source.id_field  # The records have their id under that name.
+
+    def measurer(self) -> Measure:
+        return partial(_measure, self.name, self._function, self._signal.batched, self.context.source.id_field)
+
+    def run(self, name: str) -> Measured:
+        try:
+            self.measure_missing()
+        except WorkerDied:
+            raise UserError(
+                f"{self.name}: a worker process died while it ran {self._function.label}. The function crashed or "
+                "exited, or the machine ran out of memory. Finished shards are kept."
+            ) from None
+        schema = pa.schema({self._column: self._type()})
+        shards = (
+            pa.table([table[0].cast(schema[0].type, safe=False)], schema=schema)
+            for table in read_tables(self.stored_shards())
+        )
+        write_tables(self.table(name), schema, shards)
+        return Measured(name, self.folder.name)
+
+    def forecast(self) -> str:
+        return f"call {self._function.label} on what is new"
+
+    def facts(self, summary: Measured) -> dict[str, Any]:
+        return {self._column: self._function.label}
+
+    def _type(self) -> pa.DataType:
+        """Each shard has the type of its own values, and the column one that holds them all."""
+        files = {
+            table[0].type: placed.file
+            for placed, table in zip(self.read.ensure().shards(), read_tables(self.stored_shards()), strict=True)
+        }
+        if (common := common_type(files)) is None:
+            found = " and ".join(f"{kind_of(kind)} for {file}" for kind, file in files.items() if kind != pa.null())
+            raise UserError(f"{self.name}: {self._function.label} returned {found}. A column has one kind of value.")
+        return common
+
+
+def function_steps(marks: MarkDuplicates) -> list[CallFunction]:
+    context = marks.context
+    return [CallFunction(marks.read, *entry) for entry in context.settings.signals_for(context.name).items()]
+
+
+def _content_of(setting: str, file: Path) -> str:
+    try:
+        with file.open("rb") as stream:
+            return fingerprint(checksum(stream))
+    except OSError as error:
+        raise UserError(f"{setting}.files: cannot read {file}: {error.strerror}") from None
+
+
+def _measure(
+    setting: str, function: UserFunction, batched: bool, id_field: str, shard: pa.Table, place: PlacedShard
+) -> pa.Table:
+    """Only the records that have a text are given to the function. The others get null."""
+    rows = np.flatnonzero(has_text := shard["fault"].to_numpy() == 0)
+
+    def where(at: int) -> str:
+        line = shard["line"][rows[at]].as_py()
+        return file_and_line(place.file, place.first_row + rows[at], line and place.lines_before + line)
+
+    try:
+        values = call_on_records(function, shard.filter(has_text), id_field, batched=batched)
+    except FunctionFailed as failure:
+        at = "" if failure.rows is None else " on " + " to ".join(dict.fromkeys(map(where, failure.rows)))
+        raise UserError(f"{setting}: {function.label} failed{at}: {failure}") from None
+    return pa.table({"value": values.take(pa.array(np.cumsum(has_text) - 1, mask=~has_text))})

@@ -1,0 +1,108 @@
+"""A source of text, as its steps see it.
+
+<source>/current.json                 the published dataset
+<source>/files.json                   the raw files as last read, and their shards
+<source>/datasets/<fingerprint>/      each published version
+<source>/plots/                       the latest selection's plots
+_work/text/                           a Parquet file for each shard
+_work/tokens/<encoding>/              the same, for each tokenizer
+_work/signals/<step>/                 the same, for each step that measures shards
+_work/scores/<scorer>/                every window's loss, by the hash of its document
+"""
+
+from functools import cached_property
+from typing import Any
+
+from data_pipeline.config.curation import Curation
+from data_pipeline.config.sampling import Sampling
+from data_pipeline.config.source import Source
+from data_pipeline.errors import UserError
+from data_pipeline.formats.published import Dataset
+from data_pipeline.readers.listing import Listing, RawFile, is_on_hub, list_source
+from data_pipeline.stages.context import Context
+from data_pipeline.stages.text.results import Files
+from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.manifests import load_manifest
+from data_pipeline.store.place import Place
+from data_pipeline.store.pretrained import MODEL_FILES, TOKENIZER_FILES, Pretrained, resolve
+
+READING_VERSION = 2
+"""Raise it when the same file would be read as other records."""
+
+
+class TextContext(Context):
+    """It lists the raw files once, so a file dropped in meanwhile waits for the next run."""
+
+    @property
+    def source(self) -> Source:
+        return self.settings.sources[self.name]
+
+    @cached_property
+    def sampling(self) -> Sampling:
+        return self.settings.sampling_for(self.name)
+
+    @cached_property
+    def curation(self) -> Curation:
+        return self.settings.curation_for(self.name)
+
+    def borrow(self, name: str) -> "TextContext":
+        """Another source, whose steps this run may compute without its lock: they write only files of shared work."""
+        return TextContext(self.settings, name, self.output, self.borrower or self)
+
+    def text_of(self, shard: str) -> Place:
+        return self.work / "text" / f"{shard}.parquet"
+
+    def published(self) -> Dataset | None:
+        return load_manifest(self.home / "current.json", Dataset)
+
+    @property
+    def record_of_files(self) -> Place:
+        """Where this run notes what it has read."""
+        return self.borrower.home / "borrowed" / f"{self.name}.json" if self.borrower else self.home / "files.json"
+
+    @cached_property
+    def earlier_reads(self) -> list[Files]:
+        """What earlier runs noted: the source's real publication first, and then this one's, if that is another."""
+        places = dict.fromkeys([self.output / self.name / "files.json", self.record_of_files])
+        return [files for place in places if (files := load_manifest(place, Files))]
+
+    def last_read(self) -> Files | None:
+        return self.earlier_reads[-1] if self.earlier_reads else None
+
+    @cached_property
+    def listing(self) -> Listing:
+        for files in self.earlier_reads if is_on_hub(self.source) else ():
+            if files.pinned and files.options == self.options:
+                return files.pinned
+        try:
+            return list_source(self.source, output=self.settings.output)
+        except UserError as error:
+            raise UserError(f"It needs the source '{self.name}': {error}") if self.borrower else error from None
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        personal = self.curation.personal_data
+        return self.source.reading_options() | ({"personal_data": personal.model_dump()} if personal else {})
+
+    def file_key(self, file: RawFile, limit: int | None) -> str:
+        """Changes whenever reading at most `limit` records of this file might give something else."""
+        return fingerprint(self._reader, file.name, file.size, file.stamp, file.format, limit)
+
+    @cached_property
+    def _reader(self) -> str:
+        return fingerprint(READING_VERSION, self.options)
+
+    @cached_property
+    def raw_state(self) -> str:
+        """Changes whenever reading the whole source might give something else."""
+        return fingerprint([self.file_key(file, self.source.limit) for file in self.listing.files])
+
+    @cached_property
+    def tokenizer(self) -> Pretrained:
+        given = self.settings.tokenizer
+        return resolve(self.output, given.name, given.revision, TOKENIZER_FILES, "tokenizer.name")
+
+    @cached_property
+    def model(self) -> Pretrained | None:
+        given = self.settings.scoring
+        return resolve(self.output, given.model, given.revision, MODEL_FILES, "scoring.model") if given else None

@@ -11,8 +11,11 @@ from data_pipeline.cli.app import app
 from data_pipeline.config.load import load_settings
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.config.section import Section
+from data_pipeline.orchestration.project import JOB, build_definitions
 from data_pipeline.progress import compact
 from data_pipeline.selection.reasons import MEANINGS
+from data_pipeline.stages import steps
+from data_pipeline.stages.status import plan, why_stale
 from data_pipeline.stages.text.document_table import DOCUMENTS
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import REPOSITORY
@@ -110,6 +113,22 @@ def test_the_python_examples_run(unscored, monkeypatch, capsys):
     for page in ("docs/architecture.md", "docs/outputs.md"):
         exec(blocks(page, "python")[0], {})
     assert unscored.current()["prefix"] in capsys.readouterr().out
+
+
+def test_the_step_in_the_architecture_works_and_is_cleaned_and_planned(unscored, monkeypatch):
+    monkeypatch.setattr(steps, "COLUMN_STEPS", list(steps.COLUMN_STEPS))
+    unscored.write("a.jsonl", ["Quiet words.", "BUY IT NOW", "", "Half HALf"])
+    unscored.build()
+    code = blocks("docs/architecture.md", "python")[1]
+    assert len(code.splitlines()) < 40
+    exec(code, {})
+    assert why_stale(unscored.look()) == ["the step 'shouting' was added"] and "curated_corpus" in plan(unscored.look())
+    result = build_definitions(unscored.config).resolve_job_def(JOB).execute_in_process(partition_key="web")
+    assert result.asset_materializations_for_node("curated_corpus")
+    assert unscored.current()["dropped"] == {"empty": 1, "shouting": 1}
+    assert "mostly capital letters" in (unscored.out / "report.html").read_text()
+    unscored.clean()
+    assert set(unscored.build("sampling.columns.capitals.max=0.3")) == {"indexing"} and unscored.current()["kept"] == 1
 
 
 def test_the_commands_shown_run(unscored):

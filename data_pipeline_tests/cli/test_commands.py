@@ -14,6 +14,8 @@ import pytest
 
 from data_pipeline.cli.project import dagster_home
 from data_pipeline.config.load import load_settings
+from data_pipeline.errors import UserError
+from data_pipeline.stages.trace import trace_record
 from data_pipeline.store.output import claim
 from data_pipeline_tests import tiny
 from data_pipeline_tests.project import REPOSITORY
@@ -125,6 +127,26 @@ def test_inspect_traces_both_ways(unscored):
     printed = unscored.command("inspect", "web", "--file", "a.jsonl", "--line", 8)
     assert "duplicate" in printed and "a.jsonl, line 3" in printed
     assert "no document 6" in unscored.command("inspect", "web", "--document", 6, status=1)
+
+
+def test_inspect_takes_any_path_and_says_why_a_line_is_not_there(unscored):
+    path = unscored.write("deep/a.jsonl", tiny.texts(6))
+    path.write_text("\n" + path.read_text())
+    unscored.write("z.jsonl", ["late"])
+    for origin in ("raw/web", "raw/web/**/*.jsonl"):
+        unscored.configure(sources={"web": {"path": origin, "limit": 3}})
+        unscored.build()
+        source = unscored.look()
+        assert trace_record(source, source.published(), str(path), line=2).record["row"] == 0
+    assert "deep/a.jsonl, line 2" in unscored.command("inspect", "--file", "raw/web/deep/a.jsonl", "--line", 2)
+    for file, line, cause in [
+        ("deep/a.jsonl", 6, "`limit` of 3 ended the reading at deep/a.jsonl, line 4"),
+        ("z.jsonl", 1, "`limit` of 3"),
+        ("deep/a.jsonl", 1, "No record starts there"),
+        ("a.jsonl", 2, "No file of that name was read"),
+    ]:
+        with pytest.raises(UserError, match=cause):
+            trace_record(source, source.published(), file, line=line)
 
 
 @pytest.mark.parametrize("name", ["tokens.bin", "tokens.idx", "documents.parquet"])

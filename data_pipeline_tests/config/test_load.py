@@ -1,4 +1,7 @@
+import json
+
 import pytest
+from ruamel.yaml import YAML
 
 from data_pipeline.config.load import chosen_sources, load_settings
 from data_pipeline.errors import UserError
@@ -124,3 +127,80 @@ def test_a_secret_in_a_url_is_refused_and_not_repeated(load, override):
 def test_an_unknown_source_suggests_the_nearest(load):
     with pytest.raises(UserError, match="did you mean 'web'"):
         chosen_sources(load(), ["wbe"])
+
+
+FULL = """
+tokenizer: {name: t, bos: true}
+scoring: {window: 64}
+sampling: {length: {min: 3}, perplexity: {min: 2}, quantiles: [0, 0.5], token_budget: 9, columns: {a: {min: 1}}}
+signals: {a: {function: "rules.py:f"}}
+curation: {personal_data: {emails: true}, c4: {min_sentences: 2}}
+exports: {npy: true}
+blend: {max_epochs: 2}
+execution: {workers: 1}
+sources:
+  web: {path: w, limit: 5, sampling: {token_budget: 5, length: {min: 1}}, curation: {c4: true}, exports: {npy: true}}
+  code: {path: c, signals: {a: {function: "rules.py:g"}}}
+"""
+
+
+def in_effect(settings):
+    sections = settings.sampling_for, settings.curation_for, settings.exports_for, settings.signals_for
+    return settings.model_dump(exclude={"sources"}), [[of(name) for of in sections] for name in settings.sources]
+
+
+def test_a_key_with_nothing_after_it_is_refused_or_is_null(load):
+    def emptied(given):
+        for key, value in given.items():
+            yield given | {key: None}
+            yield from (given | {key: inner} for inner in (emptied(value) if isinstance(value, dict) else ()))
+
+    refused = 0
+    for count, given in enumerate(emptied(YAML(typ="safe").load(FULL))):  # noqa: B007
+        with_null = json.dumps(given)
+        try:
+            blank = load(with_null.replace("null", ""))
+        except UserError:
+            refused += 1
+        else:
+            assert in_effect(blank) == in_effect(load(with_null)), with_null
+    assert 10 < refused < count - 10
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("curation:\n  personal_data:\n", "Write `personal_data: true` to turn it on"),
+        ("scoring:\n", "Delete the line for the default, or write `scoring: null`"),
+        ("sampling:\n  seed:\n", "sampling.seed has nothing after it.*Give it a value"),
+    ],
+)
+def test_such_a_refusal_says_what_to_write(load, text, advice):
+    with pytest.raises(UserError, match=advice):
+        load(MINIMAL + text)
+
+
+def test_only_naming_personal_data_turns_it_off(load):
+    text = (
+        MINIMAL
+        + "  own: {path: o, curation: {personal_data: {emails: false}}}\ncuration: {personal_data: true, c4: true}"
+    )
+    for override in (
+        "sources.web.curation=null",
+        "curation=null",
+        "curation={language: true}",
+        "sources.web.use_for=test",
+    ):
+        curation = load(text, override).curation_for("web")
+        assert curation.personal_data and not curation.c4
+    for override in ("sources.own.curation=null", "sources.own={path: other}"):
+        assert not load(text, override).curation_for("own").personal_data.emails
+    for override in ("curation.personal_data=false", "sources.web.curation={personal_data: null}"):
+        assert not load(text, override).curation_for("web").personal_data
+
+
+def test_null_leaves_out_a_source_and_lifts_a_sources_rules(load):
+    settings = load(FULL, "sources.code=null", "sources.web.sampling=null", "sampling.seed=7")
+    rules = settings.sampling_for("web")
+    assert (settings.source_names, rules.seed, rules.drop_duplicates) == (["web"], 7, True)
+    assert (rules.quantiles, rules.perplexity.min, rules.length.min, rules.bounded) == ((0, 1), None, None, {})

@@ -9,9 +9,11 @@ import pytest
 from data_pipeline.errors import UserError
 from data_pipeline.readers import records
 from data_pipeline.selection.frames import try_rules
+from data_pipeline.stages.status import why_stale
 from data_pipeline.stages.text import ledger, score
 from data_pipeline.store import spill, tables
 from data_pipeline_tests import tiny
+from data_pipeline_tests.curation.texts import page
 
 
 def test_small_blocks_and_buckets_change_nothing(project, monkeypatch):
@@ -91,3 +93,43 @@ def test_a_column_that_no_record_has_names_the_others(unscored):
         unscored.build("sampling.columns.star.min=1")
     with pytest.raises(UserError, match="needs scoring"):
         unscored.build("sampling.columns.bits_per_byte.min=1")
+
+
+def test_lists_apply_to_the_fields_of_records(unscored):
+    kinds = ["news", "blog", None, 3.0, True, "no"]
+    unscored.write(
+        "a.jsonl", [{"text": text, "m": {"k": kind}} for text, kind in zip(tiny.texts(6), kinds, strict=True)]
+    )
+    listed = unscored.folder / "kinds.txt"
+    listed.write_text("news\nblog\n")
+
+    def reasons(rule):
+        unscored.build(f"sampling.columns={{m.k: {rule}}}")
+        return "".join(unscored.table().drop_reason.fillna("column_-").str[7])
+
+    assert [reasons(rule) for rule in ("{in: [news, 3, true, no]}", "{not_in: kinds.txt}")] == ["-em---", "ee----"]
+    listed.write_text("blog\nnews")
+    assert why_stale(unscored.look("sampling.columns={m.k: {not_in: kinds.txt}}")) == []
+    listed.write_text("blog")
+    assert reasons("{not_in: kinds.txt}") == "-e----"
+    with pytest.raises(UserError, match=r"cannot read the list .*news.*brackets"):
+        reasons("{in: news}")
+
+
+@pytest.mark.parametrize("near", [False, True])
+def test_of_several_copies_the_first_that_passes_the_rules_stays(unscored, monkeypatch, near):
+    monkeypatch.setattr(tables, "GROUP_ROWS", 2)
+    texts = [page(1, f" {n}" * near) for n in range(4)]
+    unscored.write("a.jsonl", [{"text": text, "stars": n} for text, n in zip(texts, (1, 1, 5, 5), strict=True)])
+    unscored.build("sampling.columns.stars.min=2", f"curation.near_duplicates={near}")
+    others = ["column_low", "near_duplicate"] if near else ["duplicate", "duplicate"]
+    assert unscored.table().drop_reason.fillna("").tolist() == ["column_low", others[0], "", others[1]]
+    assert try_rules(unscored.table(), columns={"stars": {"min": 2}}).equals(unscored.table().drop_reason)
+
+
+def test_a_cluster_keeps_a_member_that_is_long_enough(unscored):
+    unscored.write("a.jsonl", [page(1), page(1, " and some more words")])
+    unscored.build()
+    shortest = unscored.table().tokens[1]
+    unscored.build("curation.near_duplicates=true", f"sampling.length.min={shortest}")
+    assert unscored.current()["dropped"] == {"too_short": 1}

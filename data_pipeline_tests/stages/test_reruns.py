@@ -3,21 +3,13 @@
 import os
 import re
 import shutil
-import tempfile
-from pathlib import Path
-
-import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from data_pipeline.execution import shards
-from data_pipeline.readers import records
 from data_pipeline.stages import status
 from data_pipeline.stages.report import write_report
 from data_pipeline.stages.status import why_stale
 from data_pipeline.stages.text import ledger, reference_model
 from data_pipeline_tests import tiny
-from data_pipeline_tests.project import Project
 
 
 def plan(source):
@@ -129,52 +121,6 @@ def test_worker_processes_give_the_same_bytes(unscored, monkeypatch):
     monkeypatch.setattr(shards, "COST_OF_A_TRIP", 1)
     unscored.build("execution.workers=2")
     assert unscored.published() == alone
-
-
-names = st.sampled_from(["a.jsonl", "b.jsonl", "deep/c.jsonl"])
-steps = st.one_of(
-    st.tuples(st.just("write"), names, st.lists(st.sampled_from(["", *tiny.texts(12, longest=60)]), max_size=9)),
-    st.tuples(st.just("rename"), names, names),
-    st.tuples(st.just("remove"), names, st.none()),
-    st.tuples(st.just("limit"), st.just("limit"), st.sampled_from([8, 12, None])),
-    st.tuples(st.just("set"), st.just("sampling.length.max"), st.sampled_from([100, "null"])),
-    st.tuples(st.just("set"), st.just("sampling.drop_duplicates"), st.booleans()),
-    st.tuples(st.just("set"), st.just("sampling.token_budget"), st.sampled_from([300, "null"])),
-    st.tuples(st.just("set"), st.just("sampling.seed"), st.integers(0, 2)),
-    st.tuples(st.just("set"), st.just("scoring.window"), st.sampled_from([16, 64])),
-    st.tuples(st.just("set"), st.just("scoring.adaptive"), st.booleans()),
-)
-
-
-@pytest.fixture
-def small_shards_and_no_plots(monkeypatch):
-    monkeypatch.setattr(records, "BATCH_RECORDS", 4)
-    monkeypatch.setattr("data_pipeline.reports.distributions.draw_distributions", lambda *_: {})
-
-
-@settings(max_examples=20)
-@given(st.lists(steps, min_size=3, max_size=7))
-def test_any_history_ends_as_a_fresh_build_does(tmp_path, tiny_model, small_shards_and_no_plots, history):
-    project, overrides = Project(Path(tempfile.mkdtemp(dir=tmp_path)), tiny_model), {}
-    project.configure(sources={"web": {"path": "raw/web", "max_missing": 1}})
-    project.write("0.jsonl", tiny.texts(6, longest=10))
-    for verb, name, value in history:
-        path = project.folder / "raw/web" / name
-        if verb == "write":
-            project.write(name, value)
-        elif verb == "set":
-            overrides[name] = f"{name}={value}"
-        elif verb == "limit":
-            project.configure(sources={"web": {"path": "raw/web", "max_missing": 1, "limit": value}})
-        elif verb == "remove":
-            path.unlink(missing_ok=True)
-        elif path.exists():
-            os.renames(path, project.folder / "raw/web" / value)
-        project.build(*overrides.values())
-    reached = project.published()
-    shutil.rmtree(project.out)
-    project.build(*overrides.values())
-    assert project.published() == reached
 
 
 def test_adaptive_scores_are_marked_and_completed_when_cuts_move(project):

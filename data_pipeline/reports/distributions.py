@@ -24,6 +24,7 @@ LONG_TAIL = 20
 COLOURS = {
     "kept": KEPT,
     "duplicate": "#6b6b6b",
+    "held_out": "#f781bf",
     "language": "#17becf",
     "gopher_quality": "#8c564b",
     "gopher_repetition": "#c9a27e",
@@ -44,7 +45,7 @@ COLOURS = {
     "gaussian": "#d9a5c9",
     "token_budget": "#c4c9cf",
 }
-SPARE_COLOURS = ("#f781bf", "#00695c", "#b8860b", "#7fb3d5", "#5d4037")
+SPARE_COLOURS = ("#00695c", "#b8860b", "#7fb3d5", "#5d4037")
 """For the reasons of other steps."""
 MOST_BARS = 15
 # These columns always get a log scale.
@@ -107,8 +108,10 @@ def _bars(title: str, values: pa.ChunkedArray, fates: _Fates) -> bytes:
         widths = np.bincount(bars[members], minlength=len(labels))
         axes.barh(range(len(labels)), widths, left=left, color=style["color"], label=style["label"])
         left = left + widths
+    for bar, total in enumerate(left):
+        axes.annotate(f"{total:,.0f}", (total, bar), (3, 0), textcoords="offset points", va="center", fontsize=8)
     axes.set_yticks(range(len(labels)), labels, parse_math=False)
-    axes.set(ylim=(len(labels) - 0.5, -0.5), xlim=(0, max(left.max(), 1) * 1.03))
+    axes.set(ylim=(len(labels) - 0.5, -0.5), xlim=(0, max(left.max(), 1) * 1.12))
     axes.set_xlabel("Documents", fontsize=9)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return png_of(axes)

@@ -9,9 +9,10 @@ import pytest
 from PIL import Image
 
 from data_pipeline.errors import UserError
+from data_pipeline.multimodal import sharding
 from data_pipeline.multimodal.dataset import MediaShards
 from data_pipeline.stages.build import open_build
-from data_pipeline.stages.multimodal import planning, sharding
+from data_pipeline.stages.multimodal import planning
 from data_pipeline.stages.status import publications
 from data_pipeline_tests.multimodal.drawing import captioned, jpeg, lines, saved, tar, tone, turns
 

@@ -6,11 +6,11 @@ import pytest
 
 from data_pipeline.errors import DamagedFile, UserError
 from data_pipeline.execution import shards
-from data_pipeline.retro import RetroDataset
+from data_pipeline.retro import RetroDataset, blocks
 from data_pipeline.stages.build import look_at
 from data_pipeline.stages.clean import old_versions, unfinished_sources
 from data_pipeline.stages.publication import Waiting
-from data_pipeline.stages.retro import blocks, chunks, neighbors
+from data_pipeline.stages.retro import chunks, neighbors
 from data_pipeline.stages.retro.search import search
 from data_pipeline.stages.status import publications, why_stale
 from data_pipeline_tests import tiny

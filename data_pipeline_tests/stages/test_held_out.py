@@ -78,3 +78,13 @@ def test_a_held_out_source_inherits_only_the_removal_of_personal_data(project):
     assert why_stale(project.look("sampling.quantiles=[0.2, 0.4]", "curation.c4=null", source="valid")) == []
     project.build("sources.valid.curation.language.keep=fr", source="valid")
     assert project.current("valid")["kept"] == 1
+
+
+@pytest.mark.parametrize("replaces", ["web", "valid"])
+def test_a_text_is_held_out_although_only_one_side_replaces_its_addresses(unscored, replaces):
+    with_exams(unscored)
+    texts = ["Ask jo@firm.com at 93.184.216.34.", "Kept."]
+    for source, own in (("web", texts), ("valid", texts[:1]), ("test", ["Another."])):
+        unscored.write("a.jsonl", own, source=source)
+    unscored.build(f"sources.{replaces}.curation.personal_data=true")
+    assert column(unscored, "drop_reason") == ["held_out", None]

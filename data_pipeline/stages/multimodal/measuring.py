@@ -11,7 +11,7 @@ from data_pipeline.multimodal.encoder import Encoder
 from data_pipeline.multimodal.energon import ENCODER
 from data_pipeline.multimodal.lengths import Measure, estimate, measure_shard
 from data_pipeline.multimodal.processors import EncoderSpec, describe_processor
-from data_pipeline.stages.multimodal.results import Shard
+from data_pipeline.multimodal.summaries import Shard
 from data_pipeline.stages.multimodal.source import PROCESSOR_FILES, MediaContext
 from data_pipeline.store.manifests import load_manifest, require_manifest, save_manifest
 from data_pipeline.store.place import Place

@@ -9,14 +9,14 @@ import pyarrow as pa
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.annotations import MediaFinder, read_annotations
 from data_pipeline.multimodal.samples import Record
+from data_pipeline.multimodal.sharding import PART_BYTES
 from data_pipeline.multimodal.splits import split_named_in
+from data_pipeline.multimodal.summaries import MediaPart, Pairing
 from data_pipeline.progress import counted, some
-from data_pipeline.stages.multimodal.results import MediaPart, Pairing
 from data_pipeline.stages.multimodal.source import MediaContext
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.tables import write_table
 
-PART_BYTES = 256 << 20
 PART_RECORDS = 5_000
 
 

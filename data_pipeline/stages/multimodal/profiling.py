@@ -12,7 +12,7 @@ from data_pipeline.multimodal.packing import shuffled_packs
 from data_pipeline.multimodal.profile import Example, Profile
 from data_pipeline.multimodal.samples import SAMPLE_RATE
 from data_pipeline.multimodal.shards import read_offsets, read_sample
-from data_pipeline.stages.multimodal.results import Shard, Tally
+from data_pipeline.multimodal.summaries import Shard, Tally
 from data_pipeline.stages.multimodal.source import MediaContext
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups

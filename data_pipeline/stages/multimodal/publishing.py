@@ -11,9 +11,9 @@ from data_pipeline.formats.published import StoredFile
 from data_pipeline.multimodal import energon
 from data_pipeline.multimodal.lengths import LENGTHS, Fit
 from data_pipeline.multimodal.splits import SPLITS
+from data_pipeline.multimodal.summaries import FATES, MediaDataset, Pairing, Shard, Tally
 from data_pipeline.stages.multimodal.measuring import encoder_spec, measure
 from data_pipeline.stages.multimodal.profiling import make_profile
-from data_pipeline.stages.multimodal.results import FATES, MediaDataset, Pairing, Shard, Tally
 from data_pipeline.stages.multimodal.source import MediaContext
 from data_pipeline.stages.verify import stored_file
 from data_pipeline.store.manifests import encode_manifest

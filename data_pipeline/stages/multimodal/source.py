@@ -14,8 +14,8 @@ from typing import Any
 
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.multimodal.listing import MediaListing, list_media_source
+from data_pipeline.multimodal.summaries import MediaDataset, Pairing, Tally
 from data_pipeline.stages.context import Context
-from data_pipeline.stages.multimodal.results import MediaDataset, Pairing, Tally
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place

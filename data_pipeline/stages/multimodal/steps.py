@@ -7,15 +7,15 @@ from data_pipeline.errors import UserError
 from data_pipeline.execution.shards import map_shards
 from data_pipeline.formats.published import DATASET_MANIFEST
 from data_pipeline.multimodal.profile import Profile
+from data_pipeline.multimodal.sharding import ShardTask, shard_part, summed
 from data_pipeline.multimodal.splits import SPLITS
+from data_pipeline.multimodal.summaries import MediaDataset, MediaPart, Pairing, Tally
 from data_pipeline.progress import counted
 from data_pipeline.reports.multimodal import render_section
 from data_pipeline.stages.dataset import A_FEW_FILES, SourceDataset, file_changes, place_as_set, refuse_vanished_files
 from data_pipeline.stages.multimodal.measuring import encoder_spec
 from data_pipeline.stages.multimodal.planning import pair_records
 from data_pipeline.stages.multimodal.publishing import write_dataset
-from data_pipeline.stages.multimodal.results import MediaDataset, MediaPart, Pairing, Tally
-from data_pipeline.stages.multimodal.sharding import ShardTask, shard_part, summed
 from data_pipeline.stages.multimodal.source import VERSIONS, MediaContext
 from data_pipeline.stages.provenance import StepState
 from data_pipeline.stages.publication import Check

@@ -13,14 +13,14 @@ from data_pipeline.errors import UserError
 from data_pipeline.execution.shards import Workers, map_shards
 from data_pipeline.formats.published import StoredFile
 from data_pipeline.progress import track
+from data_pipeline.retro import blocks
 from data_pipeline.retro import index as faiss_index
+from data_pipeline.retro.blocks import IndexPart, VectorBlock
 from data_pipeline.retro.chunks import chunk_counts, first_documents
 from data_pipeline.retro.published import ChunkIndex, Shelf
 from data_pipeline.retro.recall import choose_nprobe, measure
 from data_pipeline.retro.samples import open_samples
 from data_pipeline.stages.context import Context
-from data_pipeline.stages.retro import blocks
-from data_pipeline.stages.retro.blocks import IndexPart, VectorBlock
 from data_pipeline.stages.retro.names import RetroInputs
 from data_pipeline.stages.retro.opening import open_stored_index
 from data_pipeline.stages.verify import stored_file

@@ -86,11 +86,6 @@ class MarkDuplicates(ColumnStep[Corpus]):
         }
         return side_by_side(*(read_groups(table, names) for table, names in tables.items() if names))
 
-    def texts(self) -> Iterator[pa.Table]:
-        """The `hash` and the number, as `record`, of each record that has a text, copies included."""
-        for group in _hashes(self.table(f"{self.ensure().fingerprint}.records")):
-            yield group.filter(pc.equal(group["fault"], 0)).drop_columns("fault")
-
     def accept(self, name: str, corpus: Corpus) -> Corpus:
         context, source = self.context, self.context.source
         unreadable, most = corpus.faults.get("unreadable", 0), source.max_unreadable

@@ -1,4 +1,4 @@
-"""The summaries of the steps of a multimodal source."""
+"""What is stored about a multimodal source: its parts, what became of their records, and its dataset."""
 
 from typing import Any
 

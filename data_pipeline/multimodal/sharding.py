@@ -24,16 +24,16 @@ from data_pipeline.multimodal.media import check_media, read_media
 from data_pipeline.multimodal.samples import SAMPLE_RATE, Dropped, Record, Sample
 from data_pipeline.multimodal.shards import ShardWriter
 from data_pipeline.multimodal.splits import split_of
+from data_pipeline.multimodal.summaries import FATES, Shard, Tally
 from data_pipeline.multimodal.tasks import make_sample
 from data_pipeline.readers import remote
 from data_pipeline.readers.listing import RawFile
-from data_pipeline.stages.multimodal.planning import PART_BYTES
-from data_pipeline.stages.multimodal.results import FATES, Shard, Tally
 from data_pipeline.store.fingerprint import NAME_LENGTH, checksum, fingerprint
 from data_pipeline.store.manifests import save_manifest
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import column_digests, read_table, write_table
 
+PART_BYTES = 256 << 20
 PROBLEMS_KEPT = 20
 _REQUESTS = 8
 

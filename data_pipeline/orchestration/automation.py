@@ -1,104 +1,134 @@
 """Starts runs without a person: when a source's files or settings change, or on a cron schedule."""
 
-import json
 import os
 import time
 from pathlib import Path
 
 import dagster as dg
+import msgspec
 
 from data_pipeline.config.load import load_settings
 from data_pipeline.config.pipeline import Pipeline
-from data_pipeline.errors import UserError
-from data_pipeline.orchestration.killed_runs import end_killed_runs
+from data_pipeline.errors import UserError, one_line
+from data_pipeline.formats.published import BLEND
+from data_pipeline.orchestration.decisions import Memory, Verdict, decide
+from data_pipeline.orchestration.killed_runs import end_killed_runs, end_unstarted_runs
+from data_pipeline.orchestration.looks import Look, Lookout
+from data_pipeline.orchestration.runs import is_busy, last_run, shown_as_failed
 from data_pipeline.orchestration.shared import shared_assets, why
-from data_pipeline.stages.build import look_at
-from data_pipeline.stages.context import Context
+from data_pipeline.orchestration.up_to_date import check_key, report, verdict_of
 from data_pipeline.stages.graph import graph_of
-from data_pipeline.stages.status import state_of, why_shared_stale, why_stale
 from data_pipeline.store.fingerprint import fingerprint
-from data_pipeline.store.output import is_claimed
 
 UI_VARIABLE = "DATA_PIPELINE_UI"
 # Files count as complete once they have not changed for this long.
 QUIET_SECONDS = 10
-UNDER_WAY = [dg.DagsterRunStatus[name] for name in ("QUEUED", "STARTING", "STARTED", "CANCELING")]
+# Stands for the settings among the names of sources, none of which has a space.
+SETTINGS = "The settings"
+
+
+class Cursor(msgspec.Struct):
+    memories: dict[str, Memory] = {}
 
 
 def change_sensor(config: Path, job: str, loaded: Pipeline) -> dg.SensorDefinition:
+    watcher = _Watcher(config, job, loaded)
+
     @dg.sensor(job_name=job, minimum_interval_seconds=QUIET_SECONDS, default_status=dg.DefaultSensorStatus.RUNNING)
     def source_changed(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         """Builds a source whose files or settings changed, once its files have stopped growing."""
-        end_killed_runs(context.instance)
-        try:
-            settings = load_settings(config)
-        except UserError as error:
-            return dg.SensorResult(skip_reason=str(error))
-        # By source: the state at the last tick, and the last state that was acted on. Each state gets one run, so a
-        # failure is not retried for ever, and a run with overrides is not undone.
-        cursor = json.loads(context.cursor or '{"seen": {}, "handled": {}}')
-        requests: list[dg.RunRequest] = []
-        notes = []
-        if (settings.source_names, list(graph_of(settings).nodes)) != (
-            loaded.source_names,
-            list(graph_of(loaded).nodes),
-        ):
-            notes.append(_reload(context))
-        for name in (name for name in settings.source_names if name in loaded.source_names):
-            try:
-                build = look_at(settings, name)
-                state, previous = state_of(build), cursor["seen"].get(name)
-                cursor["seen"][name] = state
-                if state == cursor["handled"].get(name):
-                    continue
-                if state != previous or _is_busy(context.instance, build):
-                    notes.append(f"{name}: waiting for its files to settle, or for its run to end")
-                    continue
-                if list(graph_of(settings).nodes) != list(
-                    graph_of(loaded).nodes
-                ):  # A run now would lack the new assets.
-                    continue
-                if reasons := why_stale(build):
-                    requests.append(_request(name, reasons))
-                cursor["handled"][name] = state
-            except UserError as error:
-                notes.append(f"{name}: {error}")
-        # A source can become up to date without a run, when the change that made it stale is undone.
-        mix = fingerprint(
-            [(name, cursor["handled"].get(name)) for name in settings.sources], settings.blend.model_dump()
-        )
-        # A run that is under way will publish the blend by the settings that it started with.
-        is_busy = notes or context.instance.get_runs(dg.RunsFilter(statuses=UNDER_WAY), limit=1)
-        if requests:
-            cursor["blend"] = None
-        elif not is_busy and cursor.get("blend") != mix:
-            cursor["blend"], requests = mix, _shared_request(settings)
-        skip = None if requests else "; ".join(notes) or "Nothing has changed."
-        return dg.SensorResult(requests, skip_reason=skip, cursor=json.dumps(cursor))
+        return watcher.tick(context)
 
     return source_changed
+
+
+class _Watcher:
+    """The sensor. It lives as long as the definitions stay loaded; what must outlast that is in the cursor."""
+
+    def __init__(self, config: Path, job: str, loaded: Pipeline) -> None:
+        self._config, self._job, self._loaded = config, job, loaded
+        self._assets, self._lookout = list(graph_of(loaded).nodes), Lookout(loaded)
+        self._verdicts: dict[str, Verdict] = {}
+
+    def tick(self, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        _clear_away(context)
+        cursor = msgspec.json.decode(context.cursor or "{}", type=Cursor)
+        if not self._verdicts:  # The UI was started anew, perhaps on a machine with more memory.
+            for memory in cursor.memories.values():
+                memory.asked_after, memory.tries = None, min(memory.tries, 1)
+        verdicts = self._judge(context, cursor.memories)
+        for name, verdict in verdicts.items():
+            if verdict.kind == "stuck" and verdict != self._verdicts.get(name):
+                context.log.error(one_line(f"{name}: {verdict.text}"))
+        self._verdicts = verdicts
+        report(context.instance, check_key(self._loaded), verdicts)
+        requests = _requests(self._loaded, verdicts)
+        skip = None if requests else _summary(verdicts) or "Everything is up to date."
+        return dg.SensorResult(requests, skip_reason=skip, cursor=msgspec.json.encode(cursor).decode())
+
+    def _judge(self, context: dg.SensorEvaluationContext, memories: dict[str, Memory]) -> dict[str, Verdict]:
+        try:
+            settings = load_settings(self._config)
+            has_other_assets = settings != self._loaded and list(graph_of(settings).nodes) != self._assets
+            if settings.schedule:  # A wrong one would keep every run from loading the definitions.
+                cron_schedule(self._config, self._job, settings)
+        except UserError as error:
+            return {SETTINGS: self._wrong(SETTINGS, str(error))}
+        if has_other_assets:  # A run now would lack them.
+            return {SETTINGS: _reload(context)}
+        verdicts = self._judge_by(settings, context, memories)
+        if (settings.source_names, settings.schedule) != (self._loaded.source_names, self._loaded.schedule):
+            verdicts[SETTINGS] = _reload(context)
+        return verdicts
+
+    def _judge_by(
+        self, settings: Pipeline, context: dg.SensorEvaluationContext, memories: dict[str, Memory]
+    ) -> dict[str, Verdict]:
+        if settings != self._lookout.settings:
+            self._lookout = Lookout(settings)
+        instance, red, verdicts = context.instance, _red(context), {}
+
+        def judge(name: str, look: Look | None) -> Verdict:
+            if not look:
+                return Verdict("waiting", "its files are still being listed")
+            if look.error:
+                return self._wrong(name, look.error)
+            if is_busy(instance, settings, name):
+                return Verdict("waiting", "waiting for its run to end")
+            return decide(look, memories[name], last_run(instance, settings, name), is_red=name in red)
+
+        for name, look in self._lookout.look(_sources(settings, self._loaded)).items():
+            if look and not look.error:  # A store that is down for a while has not changed.
+                _note_state(memories, name, look.state)
+            verdicts[name] = judge(name, look)
+        if settings.sources:
+            states = [(name, memories[name].state) for name in settings.sources if name in memories]
+            _note_state(memories, BLEND, fingerprint(states, settings.blend.model_dump()))
+            if all(verdicts.get(name) == Verdict("current") for name in settings.sources):
+                verdicts[BLEND] = judge(BLEND, self._lookout.look([BLEND])[BLEND])
+        return verdicts
+
+    def _wrong(self, name: str, error: str) -> Verdict:
+        is_lasting = name in self._verdicts and self._verdicts[name].kind in ("suspect", "stuck")
+        return Verdict("stuck" if is_lasting else "suspect", error)
 
 
 def cron_schedule(config: Path, job: str, loaded: Pipeline) -> dg.ScheduleDefinition:
     def build_stale_sources(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest] | dg.SkipReason:
         """Builds each source that is out of date, unless its files are still growing."""
-        end_killed_runs(context.instance)
-        settings, stale = load_settings(config), {}
-        for name in (name for name in settings.source_names if name in loaded.source_names):
-            try:
-                build = look_at(settings, name)
-                if (reasons := why_stale(build)) and not _is_busy(context.instance, build):
-                    stale[name] = build.raw_state, reasons
-            except UserError as error:
-                context.log.warning(f"{name}: {error}")
-        if not stale:
-            return _shared_request(settings) or dg.SkipReason("No source needs a run.")
-        time.sleep(QUIET_SECONDS)
-        return [
-            _request(name, reasons)
-            for name, (state, reasons) in stale.items()
-            if (build := look_at(settings, name)).raw_state == state and not _is_busy(context.instance, build)
-        ]
+        _clear_away(context)
+        try:
+            settings = load_settings(config)
+        except UserError as error:
+            verdicts = {SETTINGS: Verdict("stuck", str(error))}
+        else:
+            verdicts = _judge_once(context, settings, loaded)
+        for name, verdict in verdicts.items():
+            if verdict.kind == "stuck":
+                context.log.error(one_line(f"{name}: {verdict.text}"))
+        report(context.instance, check_key(loaded), verdicts)
+        # Dagster takes several requests from a schedule only if each has a key. It forgets those after the tick.
+        return _requests(loaded, verdicts, keyed=True) or dg.SkipReason(_summary(verdicts) or "No source needs a run.")
 
     try:
         return dg.schedule(
@@ -113,30 +143,76 @@ def cron_schedule(config: Path, job: str, loaded: Pipeline) -> dg.ScheduleDefini
         ) from None
 
 
-def _is_busy(instance: dg.DagsterInstance, build: Context) -> bool:
-    runs = dg.RunsFilter(statuses=UNDER_WAY, tags={"dagster/partition": build.name})
-    return bool(instance.get_runs(runs, limit=1)) or is_claimed(build.settings.output, build.name)
+def _judge_once(context: dg.ScheduleEvaluationContext, settings: Pipeline, loaded: Pipeline) -> dict[str, Verdict]:
+    """For the schedule, which has no later tick to wait for, and gives failed runs another try."""
+    lookout, red = Lookout(settings), _red(context)
+
+    def judge(name: str, look: Look | None) -> Verdict:
+        if look and look.error:
+            return verdict_of(look)
+        if is_busy(context.instance, settings, name):
+            return Verdict("waiting", "waiting for its run to end")
+        if not look:
+            return Verdict("run", "listing its files takes long, so that is left to this run")
+        return Verdict("run", "its last run failed") if name in red and not look.reasons else verdict_of(look)
+
+    looks = lookout.look(_sources(settings, loaded))
+    verdicts = {name: judge(name, look) for name, look in looks.items()}
+    if states := {name: look.state for name, look in looks.items() if look and look.reasons}:
+        time.sleep(QUIET_SECONDS)
+        for name, look in lookout.look(states).items():
+            is_growing = look and look.state != states[name]
+            verdicts[name] = Verdict("waiting", "its files are still changing") if is_growing else judge(name, look)
+    if settings.sources and all(verdicts.get(name) == Verdict("current") for name in settings.sources):
+        verdicts[BLEND] = judge(BLEND, lookout.look([BLEND])[BLEND])
+    return verdicts
 
 
-def _request(name: str, reasons: list[str]) -> dg.RunRequest:
-    return dg.RunRequest(partition_key=name, tags=why(reasons))
+def _clear_away(context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext) -> None:
+    end_killed_runs(context.instance)
+    if context.repository_def:
+        end_unstarted_runs(context.instance, context.repository_def)
 
 
-def _shared_request(settings: Pipeline) -> list[dg.RunRequest]:
-    try:
-        reasons = why_shared_stale(settings)
-    except UserError as error:  # The run will show it.
-        reasons = [str(error)]
-    return [dg.RunRequest(asset_selection=shared_assets(settings), tags=why(reasons))] if reasons else []
+def _red(context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext) -> set[str]:
+    return shown_as_failed(context.instance, context.repository_def) if context.repository_def else set()
 
 
-def _reload(context: dg.SensorEvaluationContext) -> str:
-    """Partitions and assets are fixed when the definitions load, and only the web server can have them loaded again."""
+def _sources(settings: Pipeline, loaded: Pipeline) -> list[str]:
+    """Those that have a partition."""
+    return [name for name in settings.source_names if name in loaded.source_names]
+
+
+def _note_state(memories: dict[str, Memory], name: str, state: str) -> None:
+    if name not in memories or memories[name].state != state:
+        memories[name] = Memory(state, time.time())
+
+
+def _requests(loaded: Pipeline, verdicts: dict[str, Verdict], *, keyed: bool = False) -> list[dg.RunRequest]:
+    return [
+        dg.RunRequest(
+            run_key=name if keyed else None,
+            partition_key=None if name == BLEND else name,
+            asset_selection=shared_assets(loaded) if name == BLEND else None,
+            tags=why([verdict.text]),
+        )
+        for name, verdict in verdicts.items()
+        if verdict.kind == "run"
+    ]
+
+
+def _summary(verdicts: dict[str, Verdict]) -> str:
+    return "\n".join(f"{name}: {verdict.text}" for name, verdict in verdicts.items() if verdict.text)
+
+
+def _reload(context: dg.SensorEvaluationContext) -> Verdict:
+    """Only the web server can have the definitions loaded again."""
     from dagster_graphql import DagsterGraphQLClient, DagsterGraphQLClientError
 
     address, origin = os.environ.get(UI_VARIABLE, "127.0.0.1:3000"), context.code_location_origin
     try:
         DagsterGraphQLClient(address, timeout=30).reload_repository_location(origin.location_name if origin else "")
     except DagsterGraphQLClientError:
-        return f"The assets changed, but no UI answers at {address}: reload the definitions, or set {UI_VARIABLE}"
-    return "The assets changed: reloading the definitions"
+        advice = f"reload the definitions, or set {UI_VARIABLE}"
+        return Verdict("stuck", f"the sources, assets or schedule changed, but no UI answers at {address}: {advice}")
+    return Verdict("waiting", "the sources, assets or schedule changed: reloading the definitions")

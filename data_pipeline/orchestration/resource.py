@@ -13,6 +13,7 @@ from data_pipeline.config.load import chosen_sources, load_settings
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.orchestration.killed_runs import end_killed_runs, sign_of_life
+from data_pipeline.orchestration.runs import is_automatic, runs_under_way
 from data_pipeline.stages.build import open_build
 from data_pipeline.stages.context import Context
 
@@ -63,8 +64,14 @@ class PipelineResource(dg.ConfigurableResource):
         assert self._settings
         (name,) = chosen_sources(self._settings, [context.partition_key])
         if name not in self._sources:
-            self._sources[name] = self._held.enter_context(open_build(self._settings, name))
+            wait = _should_wait(context, name)
+            self._sources[name] = self._held.enter_context(open_build(self._settings, name, wait=wait))
         return self._sources[name]
+
+
+def _should_wait(context: dg.AssetExecutionContext, source: str) -> bool:
+    """Whether to wait for another run on the source. A command is refused instead, unless nobody started that run."""
+    return bool(context.run.remote_job_origin) or any(map(is_automatic, runs_under_way(context.instance, source)))
 
 
 class _Forward(logging.Handler):

@@ -45,6 +45,7 @@ def test_the_launchpad_needs_only_the_overrides(unscored, monkeypatch):
     config = YAML(typ="safe").load(blocks("docs/operation.md", "yaml")[0])
     build_definitions(unscored.config).resolve_job_def(JOB).execute_in_process(config, partition_key="web")
     assert unscored.current()["settings"]["sampling"]["seed"] == 7
+    assert unscored.current()["settings"]["sampling"]["quantiles"] == [0.1, 0.5]
 
 
 def test_metadata_checks_and_data_versions(project):

@@ -185,6 +185,23 @@ def test_the_check_says_that_an_override_holds_the_blend(built, tick, held, over
     assert tick.run(held, by_hand=True) and tick.settle() == [] and tick.check() == "passed"
 
 
+def test_a_drop_reaches_the_blend_once_another_sources_override_is_written_down(built, tick):
+    sources = {name: {"path": f"raw/{name}"} for name in ("web", "wiki")}
+    built.configure(sources=sources)
+    built.write("a.jsonl", tiny.texts(3, seed=1), source="wiki")
+    tick.reload()
+    assert tick.settle() == ["wiki"] and tick.run("web", "sources.web.sampling.seed=9")
+    built.write("b.jsonl", tiny.texts(3, seed=2), source="wiki")
+    assert tick.settle() == ["wiki"] and tick.check().startswith("ERROR: web: out of date")
+    built.configure(sources=sources | {"web": {"path": "raw/web", "sampling": {"seed": 9}}})
+    assert tick.settle() == ["blend"] and tick.check() == "passed"
+    assert built.current("wiki")["prefix"] in (built.out / "blend/data_args.txt").read_text()
+
+
+def test_a_trial_leaves_the_check_passing(built, tick):
+    assert tick.run("web", "sources.web.limit=2") and tick.settle() == [] and tick.check() == "passed"
+
+
 def test_a_source_that_is_away_for_a_while_has_not_changed(built, tick):
     assert tick.run("web", "sampling.seed=9")
     (built.folder / "raw").rename(built.folder / "away")

@@ -13,7 +13,7 @@ from data_pipeline.formats.ragged import Ragged
 from data_pipeline.retro.chunks import OFFSET_BITS, chunk_ids
 from data_pipeline.retro.index import fill
 from data_pipeline.retro.recall import ExactSearch, Truth
-from data_pipeline.selection.chance import draw
+from data_pipeline.selection.hashing import draw
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_arrays, read_table, write_table
 

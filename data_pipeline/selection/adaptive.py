@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from data_pipeline.config.sampling import Sampling
-from data_pipeline.selection.chance import draw, mix, shuffled
+from data_pipeline.selection.hashing import draw, mix, shuffled
 from data_pipeline.selection.rules import QUARTILES, gaussian_bands, perplexity_cuts
 
 # A document is settled once every cut is this many standard errors from its estimate...

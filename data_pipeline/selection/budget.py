@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.selection.chance import draw, in_random_order
 from data_pipeline.selection.documents import Blocks, Documents, then
+from data_pipeline.selection.hashing import draw, in_random_order
 
 # A row's key, number and length, and what sorting them takes.
 BYTES_PER_RECORD = 48

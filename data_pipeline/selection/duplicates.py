@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.selection.chance import document_keys
+from data_pipeline.selection.hashing import document_keys
 from data_pipeline.store.spill import buckets_for, regrouped, spread
 
 COPIES = pa.schema([("record", pa.int64()), ("first", pa.int64()), ("key", pa.uint64())])

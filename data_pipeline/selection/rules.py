@@ -10,8 +10,8 @@ import numpy as np
 
 from data_pipeline.config.sampling import AFTER_SCORING, ColumnBounds, Sampling
 from data_pipeline.selection.budget import within_budget
-from data_pipeline.selection.chance import draw
 from data_pipeline.selection.documents import Blocks, Documents, kept_values, then, with_delegates
+from data_pipeline.selection.hashing import draw
 from data_pipeline.selection.lists import Listed
 from data_pipeline.selection.reasons import KEPT, Fault
 from data_pipeline.selection.summary import Cut

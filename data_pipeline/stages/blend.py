@@ -77,11 +77,10 @@ class PublishBlend(Publication[Blend]):
 
     def facts(self, blend: Blend) -> dict[str, Any]:
         root, shown = self.context.root, ("source", "split", "tokens", "drawn")
-        rows = [
-            {key: getattr(part, key) for key in shown}
-            | {"share": round(part.share, 4), "epochs": round(part.epochs, 3)}
-            for part in blend.sources
-        ]
+        rows = []
+        for part in blend.sources:
+            rounded = {"share": round(part.share, 4), "epochs": round(part.epochs, 3)}
+            rows.append({key: getattr(part, key) for key in shown} | rounded)
         facts = {"tokens": blend.tokens, "tokens drawn": blend.drawn, "mix": rows, "caution": blend.caution}
         files = {"data args": root / DATA_ARGS, "per-split data args": root / PER_SPLIT_DATA_ARGS}
         return facts | files | {"plot: sources": self.plot.read()}
@@ -92,18 +91,22 @@ class PublishBlend(Publication[Blend]):
 
 
 def mix(datasets: list[Dataset], settings: Pipeline) -> Blend:
-    given = settings.sources
-    by_split = {split: [dataset for dataset in datasets if given[dataset.source].use_for == split] for split in SPLITS}
+    source_settings = settings.sources
+    by_split = {
+        split: [dataset for dataset in datasets if source_settings[dataset.source].use_for == split] for split in SPLITS
+    }
     shares = {name: share for group in by_split.values() for name, share in _shares(group, settings).items()}
     training = by_split["train"]
-    caps = {dataset.source: given[dataset.source].max_epochs or settings.blend.max_epochs for dataset in training}
+    caps = {
+        dataset.source: source_settings[dataset.source].max_epochs or settings.blend.max_epochs for dataset in training
+    }
     limits = [limit_of(dataset.tokens, caps[dataset.source]) for dataset in training]
     total = sum(dataset.tokens for dataset in training)
     budget = settings.blend.token_budget or min(total, sum(limits))
     shares |= zip(caps, capped([shares[name] for name in caps], budget, limits, "blend.token_budget"), strict=True)
     sources = []
     for dataset in datasets:
-        name, split = dataset.source, given[dataset.source].use_for
+        name, split = dataset.source, source_settings[dataset.source].use_for
         epochs = shares[name] * budget / dataset.tokens if split == "train" else 0.0
         counts = dataset.kept, dataset.tokens
         sources.append(Ingredient(name, dataset.prefix, *counts, shares[name], epochs, split, caps.get(name)))
@@ -114,10 +117,12 @@ def mix(datasets: list[Dataset], settings: Pipeline) -> Blend:
 def _shares(datasets: list[Dataset], settings: Pipeline) -> dict[str, float]:
     """Weights are shares of tokens. Sources without one divide what the others leave, by their token counts."""
     weighed = [(dataset, settings.sources[dataset.source].weight) for dataset in datasets]
-    given = sum(weight or 0 for _, weight in weighed)
+    total_weight = sum(weight or 0 for _, weight in weighed)
     unweighted = sum(dataset.tokens for dataset, weight in weighed if weight is None)
     return {
-        dataset.source: weight / (1 if unweighted else given) if weight else (1 - given) * dataset.tokens / unweighted
+        dataset.source: weight / (1 if unweighted else total_weight)
+        if weight
+        else (1 - total_weight) * dataset.tokens / unweighted
         for dataset, weight in weighed
     }
 
@@ -125,14 +130,10 @@ def _shares(datasets: list[Dataset], settings: Pipeline) -> dict[str, float]:
 def _fingerprint(sources: list[Ingredient], token_budget: int | None) -> str:
     """Retro's saved loader states hold it. A field at its default leaves no trace, so that a new one changes none."""
     defaults = {field.name: field.default for field in msgspec.structs.fields(Ingredient)}
-    stated = [
-        {
-            key: value
-            for key, value in msgspec.structs.asdict(source).items()
-            if key != "drawn" and value != defaults[key]
-        }
-        for source in sources
-    ]
+    stated = []
+    for source in sources:
+        fields = msgspec.structs.asdict(source)
+        stated.append({key: value for key, value in fields.items() if key != "drawn" and value != defaults[key]})
     return fingerprint(PublishBlend.version, stated, *filter(None, [token_budget]))
 
 

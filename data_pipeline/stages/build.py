@@ -20,7 +20,7 @@ def look_at(settings: Pipeline, name: str) -> Any:
 
 @contextmanager
 def open_build(settings: Pipeline, name: str, *, wait: bool = False) -> Iterator[Any]:
-    """The same, locked against other runs. If one has it, this waits for that run or is refused."""
+    """The context of that name, locked against other runs. If one has it, this waits for that run or is refused."""
     prepare_output(settings)
     with claim(settings.output, name, wait=wait) as output:
         yield _with_steps(settings, name, output)

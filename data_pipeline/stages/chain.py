@@ -14,7 +14,7 @@ from data_pipeline.stages.build import open_build
 from data_pipeline.stages.context import Context
 from data_pipeline.stages.repair import ensure_with_repair
 from data_pipeline.stages.status import notices, publications, steps_in
-from data_pipeline.stages.text.results import Corpus, Encoded, Judged, Scores
+from data_pipeline.stages.text.results import Corpus, Judged, Scores, Tokenized
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def ingest(source: Context) -> Corpus:
     return build_asset(source, "raw_corpus")
 
 
-def tokenize(source: Context) -> Encoded:
+def tokenize(source: Context) -> Tokenized:
     return build_asset(source, "tokenized_corpus")
 
 

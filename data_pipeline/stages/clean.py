@@ -15,7 +15,7 @@ SCORES = "scores"
 
 
 def old_versions(context: Context) -> dict[str, list[Place]]:
-    """Of a source's publications, or of Retro's, by kind."""
+    """The old versions of a source's publications, or of Retro's, by kind."""
     old: dict[str, list[Place]] = {}
     for step in context.steps:
         for kind, places in step.old_versions().items() if isinstance(step, Publication) else ():
@@ -48,19 +48,16 @@ def unused_work(output: Place, *, scores: bool) -> dict[str, list[Place]]:
     unused = []
     for area in (output / WORK / name for name in (output / WORK).names() if name != SCORES):
         unused += all_but(area, used)
-        unused += [
-            file
-            for name in area.names()
-            if is_fingerprint(name) and name in used
-            for file in all_but(area / name, used)
-        ]
+        for name in area.names():
+            if is_fingerprint(name) and name in used:
+                unused += all_but(area / name, used)
     return {"intermediate files": unused, "other scores": all_but(output / WORK / SCORES, used) if scores else []}
 
 
 def _names_used(home: Place, results: Place) -> set[str]:
     """Every fingerprint in the summaries of the steps that its publications were made from, and in its pointers."""
     made = load_provenance(home)
-    states = [state for each in made.values() for state in each.steps.values() if state.result]
+    states = [state for provenance in made.values() for state in provenance.steps.values() if state.result]
     names = {state.result for state in states}
     pointers = [home / name for name in home.names() if name.endswith(".json") and name != PROVENANCE]
     return names.union(

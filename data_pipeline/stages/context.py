@@ -80,5 +80,5 @@ class Context:
     def _has_a_real_publication(self, source: str) -> bool:
         """Whether a trial of this source would replace a dataset or a blend that is no trial of it."""
         if made := load_provenance(self.output / source):
-            return not all(each.trial for each in made.values())
+            return not all(provenance.trial for provenance in made.values())
         return any((self.output / name).size() for name in (f"{source}/current.json", BLEND_MANIFEST))

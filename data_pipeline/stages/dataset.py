@@ -62,8 +62,8 @@ class SourceDataset(Publication[Summary]):
             if (self.context.home / "datasets").names():
                 raise UserError(f"{self.pointer} is missing or damaged. Run the pipeline before cleaning.")
             return {}
-        for change in self.changed_settings():  # The version that the settings ask for would count as old.
-            raise UserError(f"What is published is not what the settings ask for ({change}). Run before cleaning.")
+        if changes := self.changed_settings():  # The version that the settings ask for would count as old.
+            raise UserError(f"What is published is not what the settings ask for ({changes[0]}). Run before cleaning.")
         blended = (fingerprints_in((self.context.root / name).read()) for name in (DATA_ARGS, PER_SPLIT_DATA_ARGS))
         return {"old datasets": all_but(self.context.home / "datasets", {dataset.fingerprint}.union(*blended))}
 
@@ -72,7 +72,7 @@ class SourceDataset(Publication[Summary]):
 
 
 def place_as_set(context: Context, path: str) -> str:
-    """For a key: relative to the settings file if it lies beneath that, so that a project can be moved."""
+    """A path for a key: relative to the settings file if it lies beneath that, so that a project can be moved."""
     return path.removeprefix(f"{context.settings.folder}/")
 
 

@@ -35,15 +35,15 @@ class Graph:
         return [name for name, node in self.nodes.items() if node.owners[0] not in self.sources]
 
     def assets_of(self, source: str) -> list[str]:
-        """Those in which it has a step, and those that lie before them, if only for other sources' sake."""
-        own = {name for name, node in self.nodes.items() if source in node.owners}
-        own = own.union(*(self.nodes[name].ancestors for name in own))
-        return [name for name in self.nodes if name in own]
+        """The assets in which the source has a step, and those before them, if only for other sources' sake."""
+        assets = {name for name, node in self.nodes.items() if source in node.owners}
+        assets = assets.union(*(self.nodes[name].ancestors for name in assets))
+        return [name for name in self.nodes if name in assets]
 
     def run_of(self, source: str) -> list[str]:
         """What a run of the source builds: its assets, and the shared ones that follow from them."""
-        own = self.assets_of(source)
-        return own + [name for name in self.shared if self.nodes[name].ancestors.intersection(own)]
+        assets = self.assets_of(source)
+        return assets + [name for name in self.shared if self.nodes[name].ancestors.intersection(assets)]
 
 
 def graph_of(settings: Pipeline) -> Graph:

@@ -18,7 +18,7 @@ class StepState(Struct, frozen=True):
     key: str
     """The fingerprint of the settings that differ from their defaults."""
     settings: dict[str, Any]
-    """The same with their defaults, to explain a change."""
+    """The step's settings with their defaults, to explain a change."""
     inputs: str | None
     result: str = ""
     """The name of the stored summary."""
@@ -26,7 +26,7 @@ class StepState(Struct, frozen=True):
 
 class Provenance(Struct, frozen=True):
     fingerprint: str
-    """Of the version that was published."""
+    """The fingerprint of the version that was published."""
     trial: bool
     steps: dict[str, StepState]
 

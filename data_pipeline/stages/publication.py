@@ -14,14 +14,7 @@ from msgspec.structs import replace
 from data_pipeline.config.section import merged
 from data_pipeline.errors import UserError
 from data_pipeline.formats.published import StoredFile
-from data_pipeline.stages.provenance import (
-    Provenance,
-    StepState,
-    differences,
-    load_provenance,
-    plain,
-    save_provenance,
-)
+from data_pipeline.stages.provenance import Provenance, StepState, differences, load_provenance, plain, save_provenance
 from data_pipeline.stages.step import Step, Summary, with_needs
 from data_pipeline.stages.verify import check_bytes
 from data_pipeline.store.fingerprint import fingerprint
@@ -43,7 +36,7 @@ class Check:
 
     description: str
     find_faults: Callable[[Place, Any], list[str]]
-    """Of the root of the publication, and the summary."""
+    """Takes the root of the publication and its summary, and returns what is wrong."""
     blocking: bool = True
     """A version that fails it is not published, or is withdrawn."""
 
@@ -102,12 +95,12 @@ class Publication(Step[Summary]):
 
     @cached_property
     def lineage(self) -> list[Step]:
-        """Itself and the steps that it is made from, back to the raw files or to other publications."""
+        """This step and the steps that it is made from, back to the raw files or to other publications."""
         return with_needs([self], lambda need: not isinstance(need, Publication))
 
     @cached_property
     def upstream(self) -> list["Publication"]:
-        """Those other publications."""
+        """The other publications that this one is made from."""
         return [need for step in self.lineage for need in step.needs if isinstance(need, Publication)]
 
     def settings_used(self) -> dict[str, Any]:
@@ -128,7 +121,7 @@ class Publication(Step[Summary]):
         return self._changes(made, states, False) if made else ["it was published by an earlier release"]
 
     def changed_steps(self) -> list[Step]:
-        """Those of its lineage whose settings are not the ones that it was last published with."""
+        """The steps of its lineage whose settings are not the ones that it was last published with."""
         made = load_provenance(self.context.home).get(self.name)
         keys = {label: state.key for label, state in made.steps.items()} if made else {}
         return [step for step in self.lineage if keys.get(step.label) != _state(step, None).key]
@@ -203,9 +196,11 @@ class Publication(Step[Summary]):
         return reasons + damage + self.objections(summary)
 
     def _states(self) -> dict[str, StepState]:
-        """Of its lineage, and for each publication that it needs, the version."""
+        """The state of each step of its lineage, and the version of each publication that it needs."""
         versions = {
-            f"{need.context.name}'s {need.name}": StepState(1, "", {}, (own := need.published()) and _name_of(own))
+            f"{need.context.name}'s {need.name}": StepState(
+                1, "", {}, (summary := need.published()) and _name_of(summary)
+            )
             for need in self.upstream
         }
         return {step.label: _state(step, step.inputs()) for step in self.lineage} | versions
@@ -214,7 +209,7 @@ class Publication(Step[Summary]):
         steps = {step.label: step for step in self.lineage}
         reasons, vague = [], []
         for label in made.steps | states:
-            before, now = (each.get(label, _ABSENT) for each in (made.steps, states))
+            before, now = (by_label.get(label, _ABSENT) for by_label in (made.steps, states))
             source = label[: label.find(": ") + 2] if ": " in label else ""
             if before.key != now.key:
                 reasons += [source + change for change in differences(before.settings, now.settings)]

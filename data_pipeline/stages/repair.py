@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def ensure_with_repair(step: Step[Summary]) -> Summary:
-    """Also makes a failing disk one clear message."""
+    """Ensures the step, making damaged files again. A failing disk becomes one clear message."""
     met: list[str] = []
     try:
         while True:
@@ -57,8 +57,8 @@ def _discard(step: Step, error: DamagedFile, *, check_all: bool) -> None:
 
 
 def _every_need(step: Step) -> list[Step]:
-    """With each that several steps need, as often as they do: each may remember something of its own."""
-    return [step, *(need for each in with_needs([step]) for need in each.needs)]
+    """The step and its needs, each as often as it is needed: every instance may remember something of its own."""
+    return [step, *(need for dependent in with_needs([step]) for need in dependent.needs)]
 
 
 def _is_sound(file: Place) -> bool:

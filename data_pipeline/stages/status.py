@@ -20,7 +20,7 @@ def steps_in(context: Context, asset: str) -> list[Step]:
 
 
 def publications(context: Context) -> list[Publication]:
-    """Those that the settings ask for. A source's first is its dataset."""
+    """The publications that the settings ask for. A source's first is its dataset."""
     return [step for step in context.steps if step.is_on and isinstance(step, Publication)]
 
 
@@ -54,9 +54,9 @@ def state_of(context: Context) -> str:
     steps = [step for publication in publications(context) for step in publication.lineage]
     keys = msgspec.json.encode([(step.label, step.version, plain(step.key(), defaults=False)) for step in steps])
     written = context.settings.model_dump(mode="json", include={"tokenizer", "scoring", "retro"})
-    own = (context.settings.sources | context.settings.multimodal_sources)[context.name].model_dump(mode="json")
+    source = (context.settings.sources | context.settings.multimodal_sources)[context.name].model_dump(mode="json")
     inputs = [step.inputs() for step in steps if not isinstance(step, Publication)]
-    return fingerprint(re.sub(rb"@([0-9a-f]{40}|not used yet)", b"", keys), inputs, written, own)
+    return fingerprint(re.sub(rb"@([0-9a-f]{40}|not used yet)", b"", keys), inputs, written, source)
 
 
 def plan(context: Context) -> dict[str, list[object]]:

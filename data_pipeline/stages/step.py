@@ -41,7 +41,7 @@ class Step(Generic[Summary]):
     """Raise it when the same inputs would give another result."""
     summary_type: type[Summary]
     asset: Asset | None = None
-    """Without one, it runs as part of the first asset that needs it."""
+    """A step without an asset runs as part of the first asset that needs it."""
     is_on = True
     """A step that is off is listed only so that `clean` can ask it for what it once published."""
 
@@ -135,4 +135,4 @@ def with_needs(steps: Iterable[Step], follow: Callable[[Step], bool] = lambda _:
                 yield from visit(need)
             yield step
 
-    return [found for step in steps for found in visit(step)]
+    return [visited for step in steps for visited in visit(step)]

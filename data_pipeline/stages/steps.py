@@ -69,28 +69,29 @@ def shared_owners(settings: Pipeline) -> list[str]:
     return [name for name in owners(settings) if name not in settings.source_names]
 
 
-def _columns(context: TextContext, marks: dict[str, MarkDuplicates], made: dict[str, Columns]) -> Columns:
-    """Up to scoring. It may need steps of other sources, which `marks` and `made` hold by name, to make them once."""
+def _columns(context: TextContext, marks_made: dict[str, MarkDuplicates], made: dict[str, Columns]) -> Columns:
+    """The source's steps before scoring. `marks_made` and `made` hold every source's by name, to make them once."""
 
     def marks_of(name: str) -> MarkDuplicates:
-        if name not in marks:
-            marks[name] = MarkDuplicates(Read(context if name == context.name else context.borrow(name)))
-        return marks[name]
+        if name not in marks_made:
+            marks_made[name] = MarkDuplicates(Read(context if name == context.name else context.borrow(name)))
+        return marks_made[name]
 
-    own = marks_of(context.name)
+    duplicate_marks = marks_of(context.name)
     held_out = [marks_of(name) for name in context.settings.held_out if context.source.use_for == "train"]
-    columns = Columns(own, Tokenize(own.read), (DropHeldOut(own, held_out),) if held_out else ())
-    columns = columns.plus(*(step for steps in COLUMN_STEPS for step in steps(own)))
+    columns = Columns(
+        duplicate_marks, Tokenize(duplicate_marks.read), (DropHeldOut(duplicate_marks, held_out),) if held_out else ()
+    )
+    columns = columns.plus(*(step for steps in COLUMN_STEPS for step in steps(duplicate_marks)))
     columns = columns.plus(*field_steps(columns))
     if context.curation.near_duplicates:
         first = [marks_of(name) for name in context.curation.priority_over(context.name)]
-        priorities = [
-            made.get(each.context.name) or _columns(each.context, marks, made) for each in first if each not in held_out
-        ]
+        others = [other.context for other in first if other not in held_out]
+        priorities = [made.get(other.name) or _columns(other, marks_made, made) for other in others]
         columns = columns.plus(DropNearDuplicates(columns, held_out, priorities))
     names = [*DOCUMENTS.names, DROP_DETAIL, *(name for step in columns.steps for name in step.gives)]
-    for name in {name for name in names if names.count(name) > 1}:
-        raise UserError(f"signals: '{context.name}' has a column '{name}' already. Give the signal another name.")
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise UserError(f"signals: '{context.name}' has a column '{repeated}' already. Give the signal another name.")
     made[context.name] = columns
     return columns
 

@@ -132,11 +132,8 @@ def _earlier_tokenizers(settings: Pipeline, output: Place) -> dict[bool, Place]:
     if not (settings.sources and (names := (output / EARLIER_TOKENIZERS).names())):
         return {}
     context = TextContext(settings, next(iter(settings.sources)), output)
-    files = {
-        model: stored_path(context, model=model).rpartition("/")[2]
-        for model in (True, False)
-        if context.model or not model
-    }
+    kinds = (True, False) if context.model else (False,)
+    files = {model: stored_path(context, model=model).rpartition("/")[2] for model in kinds}
     return {model: output / EARLIER_TOKENIZERS / file for model, file in files.items() if file in names}
 
 
@@ -148,7 +145,7 @@ def _renew_tokenizer(context: TextContext, for_model: bool, earlier: Place) -> N
 
 
 def _carry_scores(context: TextContext, before: Ledger, now: Ledger, tokenizers: tuple[Place, Place]) -> None:
-    """For the stored texts to which both tokenizers give the same ids. The earlier ledger stays as it is."""
+    """Copies the scores of the stored texts to which both tokenizers give the same ids. The earlier ledger stays."""
     shards, records = (context.work / "text").files() if before.folder.names() else {}, 0
     with tempfile.TemporaryDirectory(dir=context.output.staging) as scratch:
         same = replace(context.output, fs=open_output(scratch).fs, path=f"{scratch}/same.parquet")
@@ -162,8 +159,8 @@ def _carry_scores(context: TextContext, before: Ledger, now: Ledger, tokenizers:
                     meter.advance(1)
 
         write_tables(same, SAME_IDS.append(pa.field("record", pa.int64())), numbered())
-        found = before.find(lambda: read_groups(same), records, context.output.staging)
-        for texts, entries in zip(read_groups(same, ["hash"]), found, strict=False):
+        stored_losses = before.find(lambda: read_groups(same), records, context.output.staging)
+        for texts, entries in zip(read_groups(same, ["hash"]), stored_losses, strict=False):
             if len(entries):
                 now.add(pa.table([texts["hash"].take(entries["record"]), *entries.columns[1:]], schema=ENTRIES))
 

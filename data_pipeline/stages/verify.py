@@ -35,9 +35,9 @@ def check_index(root: Place, dataset: Dataset) -> list[str]:
         index = open_index(root / dataset.prefix)
     except DamagedFile as error:
         return [str(error)]
-    found = (len(index.lengths), index.tokens, index.dtype.name)
-    if found != (dataset.kept, dataset.tokens, dataset.dtype):
-        return ["{} holds {:,} documents and {:,} tokens of {}, unlike current.json".format(dataset.prefix, *found)]
+    in_index = (len(index.lengths), index.tokens, index.dtype.name)
+    if in_index != (dataset.kept, dataset.tokens, dataset.dtype):
+        return ["{} holds {:,} documents and {:,} tokens of {}, unlike current.json".format(dataset.prefix, *in_index)]
     return []
 
 
@@ -54,7 +54,7 @@ def check_bytes(context: Context, files: Mapping[str, StoredFile]) -> list[str]:
     root, faults = context.root, []
     with context.track("verifying", sum(file.size for file in files.values()), "bytes") as meter:
         for path, stored in files.items():
-            if (found := stored_file(root / path)) != stored:
-                faults.append(f"{root / path} {'has changed since it was published' if found else 'is missing'}")
+            if (on_disk := stored_file(root / path)) != stored:
+                faults.append(f"{root / path} {'has changed since it was published' if on_disk else 'is missing'}")
             meter.advance(stored.size)
     return faults

@@ -89,12 +89,12 @@ def _column_of(values: list[Any]) -> pa.Array:
         return next(row for row, value in enumerate(values) if test(types[type(value)]))
 
     if None in types.values():
-        row = first(lambda found: found is None)
+        row = first(lambda arrow_type: arrow_type is None)
         raise FunctionFailed(
             f"it returned a {type(values[row]).__name__}, not a number, boolean, string or None", (row, row)
         )
     if (common := common_type(types.values())) is None:
-        row = max(first(lambda found: found == pa.string()), first(lambda found: found in _NUMBERS))
+        row = max(first(lambda arrow_type: arrow_type == pa.string()), first(lambda arrow_type: arrow_type in _NUMBERS))
         raise FunctionFailed(
             f"it returned {values[row]!r:.80}, which mixes strings and numbers in one column", (row, row)
         )
@@ -109,14 +109,10 @@ def _column_of(values: list[Any]) -> pa.Array:
 
 def _arrow_type(kind: type) -> pa.DataType | None:
     kinds: tuple[Any, ...] = (type(None), (bool, np.bool_), (int, np.integer), (float, np.floating), str)
-    return next(
-        (
-            found
-            for found, python in zip((pa.null(), *_NUMBERS, pa.string()), kinds, strict=True)
-            if issubclass(kind, python)
-        ),
-        None,
-    )
+    for arrow_type, python_types in zip((pa.null(), *_NUMBERS, pa.string()), kinds, strict=True):
+        if issubclass(kind, python_types):
+            return arrow_type
+    return None
 
 
 def _column_of_batch(result: Any, records: int) -> pa.Array:
@@ -134,7 +130,7 @@ def _column_of_batch(result: Any, records: int) -> pa.Array:
 
 
 def _users_traceback(error: BaseException) -> str:
-    """Without the frames of this package, and of the import system, that lead to the user's code."""
+    """The traceback without the frames of this package, and of the import system, that lead to the user's code."""
     frames = error.__traceback__
     while frames and _is_ours(frames.tb_frame.f_code.co_filename):
         frames = frames.tb_next

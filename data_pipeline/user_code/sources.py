@@ -63,11 +63,8 @@ def read_function(given: str, project: Path, declared: Sequence[str] = ()) -> Us
 
 def is_local(path: Path) -> bool:
     """Whether it is the user's own, and neither Python's nor an installed package's."""
-    of_python = any(
-        path.is_relative_to(Path(prefix, folder))
-        for prefix in (sys.prefix, sys.base_prefix)
-        for folder in ("lib", "lib64", "bin")
-    )
+    folders = [Path(prefix, name) for prefix in (sys.prefix, sys.base_prefix) for name in ("lib", "lib64", "bin")]
+    of_python = any(map(path.is_relative_to, folders))
     return not (of_python or _INSTALLED & set(path.parts) or path.is_relative_to(Path(__file__).parent.parent))
 
 
@@ -103,9 +100,9 @@ def _imported(tree: ast.Module, file: Path, roots: tuple[Path, ...]) -> Iterator
 
 
 def _files_of(parts: list[str], roots: tuple[Path, ...]) -> Iterator[Path]:
-    """Of a dotted name: each package on the way, and the module."""
+    """The local files of a dotted name: each package on the way, and the module."""
     for depth in range(1, len(parts) + 1):
         bases = (root.joinpath(*parts[:depth]) for root in roots)
         files = (file for base in bases for file in (base / "__init__.py", base.with_name(f"{base.name}.py")))
-        if (found := next(filter(Path.is_file, files), None)) and is_local(found):
-            yield found
+        if (first := next(filter(Path.is_file, files), None)) and is_local(first):
+            yield first

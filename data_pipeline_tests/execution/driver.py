@@ -10,7 +10,7 @@ from pathlib import Path
 
 from data_pipeline.errors import UserError
 from data_pipeline.execution.cluster import Cluster
-from data_pipeline.execution.held import holding
+from data_pipeline.execution.model_pool import open_pool
 from data_pipeline.execution.shards import COST_OF_A_TRIP, Workers, map_shards
 
 
@@ -37,8 +37,8 @@ def message(function, *arguments):
 
 
 def on_actors(folder, device, count):
-    with holding(partial(load, folder), Workers(cluster=Cluster()), device=device) as held:
-        return list(held.map(attempt, range(count)))
+    with open_pool(partial(load, folder), Workers(cluster=Cluster()), device=device) as pool:
+        return list(pool.map(attempt, range(count)))
 
 
 def on_tasks(folder, count, **cluster):

@@ -20,10 +20,10 @@ os.sched_getaffinity = lambda _: set(map(int, cores))
 sys.modules["torch"] = Fake(cuda=Fake(
     is_available=lambda: bool(gpus), device_count=lambda: len(gpus), get_device_properties=lambda n: Fake(uuid=gpus[n])
 ))
-from data_pipeline.execution.held import holding
+from data_pipeline.execution.model_pool import open_pool
 from data_pipeline.execution.shards import Workers
 logging.basicConfig(stream=sys.stdout, level="INFO", format="%(message)s")
-with holding(contextlib.nullcontext, Workers(int(workers) or None), device=device):
+with open_pool(contextlib.nullcontext, Workers(int(workers) or None), device=device):
     print("loaded", flush=True)
     sys.stdin.read()
 """

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from data_pipeline.config.sampling import Sampling
-from data_pipeline.selection.chance import document_keys, draw
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.duplicates import first_occurrences
+from data_pipeline.selection.hashing import document_keys, draw
 from data_pipeline.selection.reasons import KEPT, in_order, named
 from data_pipeline.selection.rules import select
 from data_pipeline.store import spill

@@ -10,8 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from data_pipeline.errors import UserError
 from data_pipeline.formats.ragged import Ragged
-from data_pipeline.selection.chance import in_random_order
 from data_pipeline.selection.frames import try_rules
+from data_pipeline.selection.hashing import in_random_order
 from data_pipeline.stages.report import write_report
 from data_pipeline.stages.status import why_stale
 from data_pipeline.stages.text import index

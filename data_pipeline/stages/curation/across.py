@@ -10,12 +10,11 @@ from data_pipeline.stages.text.read import Read
 
 class Numbering:
     def __init__(self, reads: list[Read]) -> None:
-        shards = [
-            {"source": read.context.name, "file": at.file, "row": at.first_row, "record": at.first_record}
-            | {"rows": at.shard.rows}
-            for read in reads
-            for at in read.ensure().shards()
-        ]
+        shards = []
+        for read in reads:
+            for at in read.ensure().shards():
+                start = {"source": read.context.name, "file": at.file, "row": at.first_row, "record": at.first_record}
+                shards.append(start | {"rows": at.shard.rows})
         self._shards = pa.Table.from_pylist(shards)
         self._firsts = offsets_of(self._shards["rows"].to_numpy())
         self.starts = offsets_of(np.array([read.ensure().records for read in reads])).tolist()

@@ -30,16 +30,16 @@ REASONS = {
 class Curate(ColumnStep[Judged]):
     name, summary_type, asset, reasons = "curation", Judged, CURATED_CORPUS, REASONS
 
-    def __init__(self, marks: MarkDuplicates) -> None:
-        read, curation = marks.read, marks.context.curation
+    def __init__(self, duplicate_marks: MarkDuplicates) -> None:
+        read, curation = duplicate_marks.read, duplicate_marks.context.curation
         presets = presets_of(curation)
         by_language = curation.language or any(languages_of(preset) is not None for preset in presets.values())
-        self._marks, self._passages = marks, FindPassages(read) if curation.decontaminate else None
+        self._duplicate_marks, self._passages = duplicate_marks, FindPassages(read) if curation.decontaminate else None
         self._signals: list[ShardStep] = [
             TextSignal(read, name) for name in ("language", *presets) if by_language or name != "language"
         ]
         self._signals += [self._passages] if self._passages else []
-        super().__init__(read, marks, *self._signals)
+        super().__init__(read, duplicate_marks, *self._signals)
         limits = (setting.partition("_") for preset in presets.values() for setting, _ in preset)
         self.gives = [
             *([COUNT] if curation.personal_data else []),
@@ -59,8 +59,8 @@ class Curate(ColumnStep[Judged]):
         evaluation = self._passages.evaluation_records() if self._passages else None
         tally: Counter[tuple[str, str]] = Counter()
         write_stream(self.table(name), self._judged(evaluation, tally))
-        if evaluation is not None and (given := self.context.curation.decontaminate):
-            heading = f"Evaluation records of under {given.words} words, which cannot match"
+        if evaluation is not None and (decontaminate := self.context.curation.decontaminate):
+            heading = f"Evaluation records of under {decontaminate.words} words, which cannot match"
             tally.update((heading, label) for label in evaluation["set"].filter(evaluation["is_short"]).to_pylist())
         return Judged(name, notes_on(tally))
 
@@ -74,7 +74,7 @@ class Curate(ColumnStep[Judged]):
         )
         streams = [read_joined(texts, [COUNT])] if curation.personal_data else []
         streams += [read_joined(step.stored_shards()) for step in self._signals]
-        for marks, *groups in zip(self._marks.groups(["fault"]), *streams, strict=True):
+        for marks, *groups in zip(self._duplicate_marks.groups(["fault"]), *streams, strict=True):
             verdicts = Verdicts(marks)
             verdicts.columns = {name: group[name] for group in groups for name in group.column_names}
             signals = pa.table(verdicts.columns)
@@ -97,9 +97,9 @@ class Curate(ColumnStep[Judged]):
             yield verdicts.table()
 
 
-def curation_steps(marks: MarkDuplicates) -> list[ColumnStep]:
-    is_on = any(step for name, step in marks.context.curation if name != "near_duplicates")
-    return [Curate(marks)] if is_on else []
+def curation_steps(duplicate_marks: MarkDuplicates) -> list[ColumnStep]:
+    is_on = any(step for name, step in duplicate_marks.context.curation if name != "near_duplicates")
+    return [Curate(duplicate_marks)] if is_on else []
 
 
 def _check_languages(curation: Curation) -> None:

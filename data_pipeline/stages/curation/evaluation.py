@@ -43,7 +43,7 @@ class FindPassages(ShardStep):
     name, asset = "evaluation passages", CURATED_CORPUS
 
     def key(self) -> dict[str, Any]:
-        personal = {"personal_data": given} if (given := self.context.curation.personal_data) else {}
+        personal = {"personal_data": kinds} if (kinds := self.context.curation.personal_data) else {}
         return {"curation": {"decontaminate": {"paths": self._states, "words": self._settings.words}} | personal}
 
     def measurer(self) -> Measure:
@@ -63,20 +63,20 @@ class FindPassages(ShardStep):
 
     @cached_property
     def _states(self) -> dict[str, str]:
-        return {each.label: _state(each, self.context.settings.output) for each in self._settings.paths}
+        return {entry.label: _state(entry, self.context.settings.output) for entry in self._settings.paths}
 
     def _store_passages(self) -> None:
         if (self.folder / PASSAGES).size() and (self.folder / RECORDS).size():
             return
         records: list[_Passage] = []
         personal, output = self.context.curation.personal_data, self.context.settings.output
-        for evaluation in sorted(self._settings.paths, key=lambda each: each.label):
+        for evaluation in sorted(self._settings.paths, key=lambda evaluation: evaluation.label):
             with _naming(evaluation):
                 records += _read_set(evaluation, self._settings.words, personal, output)
             if _state(evaluation, output) != self._states[evaluation.label]:
                 raise UserError(f"The evaluation set '{evaluation.label}' changed during the run. Run again.")
         sets, places, hashes = zip(*records, strict=True)
-        counts = np.array([len(each) for each in hashes])
+        counts = np.array([len(of_record) for of_record in hashes])
         distinct, firsts = np.unique(np.concatenate(hashes), return_index=True)
         owners = np.searchsorted(np.cumsum(counts), firsts, "right")
         write_table(self.folder / RECORDS, pa.table({"set": sets, "place": places, "is_short": counts == 0}))
@@ -130,8 +130,8 @@ def _read_set(evaluation: EvaluationSet, words: int, personal: PersonalData | No
     for name, why in listing.skipped.items():
         log.warning("In the evaluation set '%s', %s is not read (%s)", evaluation.label, name, why)
     records, unseen = [], set(evaluation.fields)
-    found = (record for file in listing.files for record in _read_file(evaluation, file))
-    for name, place, texts in islice(found, evaluation.limit):
+    in_files = (record for file in listing.files for record in _read_file(evaluation, file))
+    for name, place, texts in islice(in_files, evaluation.limit):
         text = " ".join(texts)  # So that a short question and its answer can match together.
         if personal:  # The documents have lost their addresses.
             text, _ = without_addresses(text, personal)

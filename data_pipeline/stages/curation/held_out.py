@@ -28,7 +28,7 @@ HELD_OUT = {"held_out": "a valid or test source has this text, or with near_dupl
 
 
 class HashWithoutAddresses(ShardStep):
-    """For a source that keeps addresses which another one replaces: the hash that its text would have there."""
+    """The hash that a source's text would have without the addresses that it keeps and another source replaces."""
 
     gives = ("hash",)
 
@@ -45,49 +45,47 @@ class DropHeldOut(ColumnStep[Judged]):
 
     name, summary_type, asset, reasons = "held out", Judged, CURATED_CORPUS, HELD_OUT
 
-    def __init__(self, marks: MarkDuplicates, held_out: list[MarkDuplicates]) -> None:
-        self._sources = [*held_out, marks]
-        replaced = [dict(each.context.curation.personal_data or ()) for each in self._sources]
-        kinds = PersonalData(**{kind: any(each.get(kind) for each in replaced) for kind in PersonalData.model_fields})
-        self._hashes = [
-            each
-            if all(its.get(kind, False) == is_on for kind, is_on in kinds)
-            else HashWithoutAddresses(each.read, kinds)
-            for each, its in zip(self._sources, replaced, strict=True)
-        ]
-        super().__init__(marks.read, *self._sources, *self._hashes)
+    def __init__(self, duplicate_marks: MarkDuplicates, held_out: list[MarkDuplicates]) -> None:
+        self._sources = [*held_out, duplicate_marks]
+        replaced = [dict(source.context.curation.personal_data or ()) for source in self._sources]
+        kinds = PersonalData(**{kind: any(on.get(kind) for on in replaced) for kind in PersonalData.model_fields})
+        self._hashes: list[ColumnStep] = []
+        for source, switches in zip(self._sources, replaced, strict=True):
+            replaces_all = all(switches.get(kind, False) == is_on for kind, is_on in kinds)
+            self._hashes.append(source if replaces_all else HashWithoutAddresses(source.read, kinds))
+        super().__init__(duplicate_marks.read, *self._sources, *self._hashes)
 
     def inputs(self) -> str:
-        return " ".join(marks.context.name for marks in self._sources[:-1])  # The details name them.
+        return " ".join(source.context.name for source in self._sources[:-1])  # The details name them.
 
     def run(self, name: str) -> Judged:
-        numbering, scratch = Numbering([marks.read for marks in self._sources]), self.context.output.staging
+        numbering, scratch = Numbering([step.read for step in self._sources]), self.context.output.staging
         *_, start, stop = numbering.starts
 
         def texts() -> Iterator[pa.Table]:
             done = 0
-            for marks, hashes in zip(self._sources, self._hashes, strict=True):
-                for group in side_by_side(marks.groups(["fault"]), hashes.groups(["hash"])):
+            for duplicate_marks, hashes in zip(self._sources, self._hashes, strict=True):
+                for group in side_by_side(duplicate_marks.groups(["fault"]), hashes.groups(["hash"])):
                     numbered = pa.table({"hash": group["hash"], "record": np.arange(done, done := done + len(group))})
                     yield numbered.filter(np.isin(group["fault"].to_numpy(), (KEPT, Fault.DUPLICATE)))
 
-        shared = (
-            copies.set_column(0, "record", pc.subtract(copies["record"], start))
-            for found in find_copies(texts(), stop, scratch)
-            for copies in [found.filter((found["record"].to_numpy() >= start) & (found["first"].to_numpy() < start))]
-        )
+        def shared(copies: pa.Table) -> pa.Table:
+            copies = copies.filter((copies["record"].to_numpy() >= start) & (copies["first"].to_numpy() < start))
+            return copies.set_column(0, "record", pc.subtract(copies["record"], start))
+
+        all_copies = find_copies(texts(), stop, scratch)
         tally: Counter[tuple[str, str]] = Counter()
 
         def verdicts() -> Iterator[pa.Table]:
-            faults = self._sources[-1].groups(["fault"])
-            for group, copies in zip(faults, by_row_group(shared, COPIES, stop - start, scratch), strict=True):
+            faults, held_out = self._sources[-1].groups(["fault"]), map(shared, all_copies)
+            for group, copies in zip(faults, by_row_group(held_out, COPIES, stop - start, scratch), strict=True):
                 firsts = np.full(len(group), -1)
                 firsts[copies["record"].to_numpy()] = copies["first"].to_numpy()
-                found = numbering.locate(firsts.clip(0), firsts >= 0)
-                originals = found["source"].filter(group["fault"].to_numpy() == KEPT).drop_null()
+                located = numbering.locate(firsts.clip(0), firsts >= 0)
+                originals = located["source"].filter(group["fault"].to_numpy() == KEPT).drop_null()
                 tally.update(("Also in the held-out source", source) for source in originals.to_pylist())
                 reasons = pc.if_else(firsts >= 0, "held_out", pa.scalar(None, pa.string()))
-                yield pa.table({DROP_REASON: reasons, DROP_DETAIL: found["place"]})
+                yield pa.table({DROP_REASON: reasons, DROP_DETAIL: located["place"]})
 
         write_stream(self.table(name), verdicts())
         return Judged(name, notes_on(tally))

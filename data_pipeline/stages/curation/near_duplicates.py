@@ -36,10 +36,10 @@ class DropNearDuplicates(ColumnStep[Judged]):
     def __init__(self, columns: Columns, held_out: list[MarkDuplicates], priorities: list[Columns]) -> None:
         self._columns, self._held_out = columns.for_screening(), held_out
         self._priorities = [other.for_screening() for other in priorities]
-        marks = [*held_out, *(other.marks for other in priorities), columns.marks]
-        self._signatures = [TextSignal(each.read, "signatures") for each in marks]
-        screening = (need for each in (*self._priorities, self._columns) for need in each.needs)
-        super().__init__(columns.marks.read, *held_out, *screening, *self._signatures)
+        sources = [*held_out, *(other.duplicate_marks for other in priorities), columns.duplicate_marks]
+        self._signatures = [TextSignal(source.read, "signatures") for source in sources]
+        screening = (need for source in (*self._priorities, self._columns) for need in source.needs)
+        super().__init__(columns.duplicate_marks.read, *held_out, *screening, *self._signatures)
 
     def key(self) -> dict[str, Any]:
         settings = {"curation": {"near_duplicates": self.context.curation.near_duplicates}}
@@ -47,9 +47,9 @@ class DropNearDuplicates(ColumnStep[Judged]):
 
     def inputs(self) -> str:
         """The details name the held-out sources, and the priority sources' rules choose their documents."""
-        rules = [rules_key(other.marks.context.sampling, before_scoring=True) for other in self._priorities]
+        rules = [rules_key(other.context.sampling, before_scoring=True) for other in self._priorities]
         return fingerprint(
-            [marks.context.name for marks in self._held_out], [plain(each, defaults=False) for each in rules]
+            [other.context.name for other in self._held_out], [plain(key, defaults=False) for key in rules]
         )
 
     def explain_inputs(self, before: StepState) -> list[str]:
@@ -69,7 +69,7 @@ class DropNearDuplicates(ColumnStep[Judged]):
                 return with_delegates(screened(), Path(scratch))
 
             taking_part = [
-                *((group["fault"].to_numpy() == KEPT for group in marks.groups(["fault"])) for marks in self._held_out),
+                *((group["fault"].to_numpy() == KEPT for group in other.groups(["fault"])) for other in self._held_out),
                 *((documents.kept for documents in other.screened()()) for other in self._priorities),
                 (delegates == documents.records for documents, delegates in delegated()),
             ]
@@ -79,11 +79,12 @@ class DropNearDuplicates(ColumnStep[Judged]):
             def verdicts() -> Iterator[pa.Table]:
                 for documents, delegates in delegated():
                     first = firsts[start + delegates]
-                    found = numbering.locate(first, is_near := (delegates >= 0) & (first != start + delegates))
-                    counted = found["source"].filter(is_near & (delegates == documents.records)).to_pylist()
+                    originals = numbering.locate(first, is_near := (delegates >= 0) & (first != start + delegates))
+                    counted = originals["source"].filter(is_near & (delegates == documents.records)).to_pylist()
                     tally.update(("Near duplicates of documents in", source) for source in counted)
                     reasons = pc.if_else(first < end_of_held_out, "held_out", "near_duplicate")
-                    columns = [pc.if_else(is_near, reasons, None), found["place"], found["record"], found["source"]]
+                    details = originals.select(["place", "record", "source"]).columns
+                    columns = [pc.if_else(is_near, reasons, None), *details]
                     yield pa.table(columns, names=[DROP_REASON, DROP_DETAIL, *self.gives])
 
             write_stream(self.table(name), verdicts())

@@ -45,5 +45,5 @@ def texts_of(shard: pa.Table) -> list[str]:
 
 def _call(function: str, shard: pa.Table, _: PlacedShard) -> pa.Table:
     module, _dot, name = function.partition(".")
-    found = getattr(import_module(f"data_pipeline.curation.{module}"), name)(texts_of(shard))
-    return found if isinstance(found, pa.Table) else pa.table({"signature": found})
+    signal = getattr(import_module(f"data_pipeline.curation.{module}"), name)(texts_of(shard))
+    return signal if isinstance(signal, pa.Table) else pa.table({"signature": signal})

@@ -43,7 +43,7 @@ class Verdicts:
         if isinstance(items, str):
             self.tally[heading, items] += int(where.sum())
         else:
-            for item, count in (found.values() for found in items.filter(where).value_counts().to_pylist()):
+            for item, count in (counted.values() for counted in items.filter(where).value_counts().to_pylist()):
                 self.tally[heading, item] += count
 
     def table(self) -> pa.Table:
@@ -55,7 +55,7 @@ def notes_on(tally: Counter[tuple[str, str]]) -> list[str]:
     """A line for each heading, with its commonest items."""
     notes = []
     for heading in dict.fromkeys(heading for heading, _ in +tally):
-        ranked = sorted((-count, item) for (its, item), count in (+tally).items() if its == heading)
+        ranked = sorted((-count, item) for (item_heading, item), count in (+tally).items() if item_heading == heading)
         more = f", and {len(ranked) - ITEMS_IN_A_NOTE} more" if len(ranked) > ITEMS_IN_A_NOTE else ""
         notes.append(
             f"{heading}: " + ", ".join(f"{item} ({-count:,})" for count, item in ranked[:ITEMS_IN_A_NOTE]) + more

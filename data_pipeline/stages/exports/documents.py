@@ -46,8 +46,8 @@ class _Span:
                 yield shard, list(map(self._meta, *(column.to_pylist() for column in values)))
 
     def _meta(self, id: str | None, fields: str, tokens: int, perplexity: float | None) -> documents.Meta:
-        own = {"source": self.source, self.options.length_field: tokens, self.options.perplexity_field: perplexity}
-        return documents.meta_of(({} if id is None else {self.id_field: id}) | msgspec.json.decode(fields), own)
+        added = {"source": self.source, self.options.length_field: tokens, self.options.perplexity_field: perplexity}
+        return documents.meta_of(({} if id is None else {self.id_field: id}) | msgspec.json.decode(fields), added)
 
 
 def document_parts(
@@ -74,8 +74,8 @@ def _spans(
     spans: list[list[PlacedShard]] = []
     positions = in_pieces(read_groups(table, ["position"]), (placed.shard.rows for placed in shards))
     size = 0
-    for placed, own in zip(shards, positions, strict=True):
-        has_kept = own["position"].null_count < len(own)
+    for placed, shard_positions in zip(shards, positions, strict=True):
+        has_kept = shard_positions["position"].null_count < len(shard_positions)
         if not spans or (has_kept and size >= FILE_BYTES):
             spans.append([])
             size = 0

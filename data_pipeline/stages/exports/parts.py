@@ -13,7 +13,7 @@ from data_pipeline.store.manifests import load_manifest, save_manifest
 from data_pipeline.store.place import Place
 
 
-class Written(Struct, frozen=True):
+class WrittenPart(Struct, frozen=True):
     documents: int
     tokens: int
     files: dict[str, StoredFile]
@@ -27,12 +27,12 @@ class ExportPart:
     cost: int
 
 
-def store_part(folder: Place, receipts: Place, part: ExportPart) -> Written:
+def store_part(folder: Place, receipts: Place, part: ExportPart) -> WrittenPart:
     place = receipts / f"{part.names[0]}.json"
-    receipt = load_manifest(place, Written)
+    receipt = load_manifest(place, WrittenPart)
     if receipt and all(stored_file(folder / name) == file for name, file in receipt.files.items()):
         return receipt
     with ExitStack() as stack:
         counts = part.write([stack.enter_context((folder / name).writing(durable=True)) for name in part.names])
     files = {name: file for name in part.names if (file := stored_file(folder / name))}
-    return save_manifest(place, Written(*counts, files))
+    return save_manifest(place, WrittenPart(*counts, files))

@@ -43,7 +43,7 @@ def pair_records(context: MediaContext) -> Pairing:
 
 
 def _runs(records: Iterable[Record]) -> Iterator[tuple[list[bytes], int]]:
-    """As JSON, with their size. Appending to a file moves no earlier boundary."""
+    """Runs of records as JSON, each with its size. Appending to a file moves no earlier boundary."""
     run, size = [], 0
     for record in records:
         run.append(msgspec.json.encode(record))
@@ -57,12 +57,12 @@ def _runs(records: Iterable[Record]) -> Iterator[tuple[list[bytes], int]]:
 
 def _notices(context: MediaContext, unnamed: set[str]) -> list[str]:
     """Where the dataset differs from what the user may expect of the folder."""
-    found = []
+    notices = []
     if skipped := [f"{name} ({why})" for name, why in context.listing.skipped.items()]:
-        found.append(f"{counted(len(skipped), 'file')} not read: {some(skipped)}")
+        notices.append(f"{counted(len(skipped), 'file')} not read: {some(skipped)}")
     if unnamed:
-        found.append(f"{counted(len(unnamed), 'media file')} that no record names: {some(sorted(unnamed))}")
-    return found
+        notices.append(f"{counted(len(unnamed), 'media file')} that no record names: {some(sorted(unnamed))}")
+    return notices
 
 
 def _refuse_training_on_held_out(context: MediaContext, unnamed: set[str]) -> None:

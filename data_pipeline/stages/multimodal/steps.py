@@ -258,8 +258,8 @@ def _check_fields(context: MediaContext, pairing: Pairing, receipts: dict[str, T
     by_file: dict[str, list[Tally]] = {}
     for part in pairing.parts:
         by_file.setdefault(part.file, []).append(receipts[part.key])
-    for file, own in by_file.items():
-        total = summed(own)
+    for file, receipts_of_file in by_file.items():
+        total = summed(receipts_of_file)
         for reason in ("no_text", "no_media"):
             if (count := total.dropped.get(reason, 0)) > total.read / 2:
                 raise UserError(

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from data_pipeline.config.execution import Execution
-from data_pipeline.execution.held import holding
+from data_pipeline.execution.model_pool import open_pool
 from data_pipeline.formats.megatron import Index, open_index, read_sequences
 from data_pipeline.formats.published import Dataset
 from data_pipeline.formats.ragged import Ragged, greedy_runs, offsets_of
@@ -101,10 +101,10 @@ class EmbedChunks(Publication[Chunks]):
             with context.after_twins(dataset.corpus):
                 if len(missing := np.flatnonzero(_find(folder, hashes)[1]["block"].is_null())):
                     _embed(context, embedding, dataset, _tasks(missing, hashes, counts, folder))
-            names, found = _find(folder, hashes)
-            used = found["block"].combine_chunks().dictionary_encode()
-            columns |= {"block": used.indices, "row": found["row"]}
-            blocks, width = [names[number] for number in used.dictionary.to_pylist()], found["width"][0].as_py()
+            names, locations = _find(folder, hashes)
+            used = locations["block"].combine_chunks().dictionary_encode()
+            columns |= {"block": used.indices, "row": locations["row"]}
+            blocks, width = [names[number] for number in used.dictionary.to_pylist()], locations["width"][0].as_py()
         chunks = Chunks(name, folder.name, dataset.tokenizer, dataset.kept, int(counts.sum()), width, blocks)
         write_table(chunks.catalogue(context.work), pa.table(columns))
         return chunks
@@ -145,12 +145,12 @@ def _find(folder: Place, hashes: pa.Array) -> tuple[list[str], pa.Table]:
 
 def _tasks(missing: np.ndarray, hashes: pa.Array, counts: np.ndarray, folder: Place) -> list[_Task]:
     """Greedy runs of distinct documents, so that a resumed run forms the same ones from the rest."""
-    own = hashes.take(missing)
-    distinct, tasks = missing[pc.index_in(own, value_set=own).to_numpy() == np.arange(len(missing))], []
+    new_hashes = hashes.take(missing)
+    distinct, tasks = missing[pc.index_in(new_hashes, value_set=new_hashes).to_numpy() == np.arange(len(missing))], []
     for run in greedy_runs(offsets_of(counts[distinct]), BLOCK_CHUNKS):
-        positions, own = distinct[run], hashes.take(distinct[run])
-        block = folder / f"{fingerprint(own.to_pylist())}.parquet"
-        tasks.append(_Task(positions, own, int(counts[positions].sum()), block))
+        positions, new_hashes = distinct[run], hashes.take(distinct[run])
+        block = folder / f"{fingerprint(new_hashes.to_pylist())}.parquet"
+        tasks.append(_Task(positions, new_hashes, int(counts[positions].sum()), block))
     return tasks
 
 
@@ -158,10 +158,10 @@ def _embed(context: TextContext, embedding: Embedding, dataset: Dataset, tasks: 
     execution = context.settings.execution
     load = partial(_open_worker, embedding, execution, context.root, dataset)
     with (
-        holding(load, context.workers(), device=execution.device) as held,
+        open_pool(load, context.workers(), device=execution.device) as pool,
         context.track("embedding", sum(task.chunks for task in tasks), "chunks") as meter,
     ):
-        for count in held.map(_embed_block, tasks):
+        for count in pool.map(_embed_block, tasks):
             meter.advance(count)
 
 

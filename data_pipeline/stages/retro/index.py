@@ -100,24 +100,20 @@ def _fill(inputs: RetroInputs, workers: Workers) -> _Filled:
 
 
 def _training_split(inputs: RetroInputs) -> tuple[list[Shelf], list[VectorBlock]]:
-    parts = [
-        member.part for member in open_samples(inputs.root, replace(inputs.samples, counts=(0, 0, 0)))["train"].members
-    ]
+    train = open_samples(inputs.root, replace(inputs.samples, counts=(0, 0, 0)))["train"]
+    parts = [member.part for member in train.members]
     prefixes, size = {part.source: part.prefix for part in inputs.blend.sources}, inputs.retro.chunk_length
     shelves = [Shelf(part.name, prefixes[part.name], len(part.sequences)) for part in parts]
-    found = []
+    vector_blocks = []
     for shelf, part, first in zip(shelves, parts, first_documents(shelves), strict=False):
         chunks = inputs.chunks[shelf.source]
         keys, numbers, rows = read_arrays(chunks.catalogue(inputs.work), "key", "block", "row")
         order = np.argsort(numbers[: shelf.documents], kind="stable")
         for at in filter(len, np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)):
             count = int(chunk_counts(part.data.index.lengths[at], size).sum())
-            found.append(
-                VectorBlock(
-                    chunks.block(inputs.work, numbers[at[0]]), rows[at], first + at, keys[at], count, chunks.width, size
-                )
-            )
-    return shelves, found
+            block = chunks.block(inputs.work, numbers[at[0]])
+            vector_blocks.append(VectorBlock(block, rows[at], first + at, keys[at], count, chunks.width, size))
+    return shelves, vector_blocks
 
 
 def _sample(stored: list[VectorBlock], share: float, workers: Workers) -> tuple[np.ndarray, np.ndarray]:
@@ -132,9 +128,8 @@ def _sample(stored: list[VectorBlock], share: float, workers: Workers) -> tuple[
 
 def _merge(place: Place, trained: Place, parts: list[IndexPart]) -> StoredFile:
     with place.writing(durable=True) as staged, tempfile.TemporaryDirectory(dir=staged.parent) as scratch:
-        first, *files = (
-            blocks.local_file(chunks, Path(scratch)) for chunks in (trained, *(part.place for part in parts))
-        )
+        stored = [trained, *(part.place for part in parts)]
+        first, *files = (blocks.local_file(chunks, Path(scratch)) for chunks in stored)
         with staged.open("wb") as stream:
             faiss_index.merge(first, files, stream)
     file = stored_file(place)

@@ -56,7 +56,7 @@ class Embedding:
         return cls(retro, model, fingerprint(VERSIONS["chunks"], model.identity, stated, settings))
 
     def folder_name(self, tokenizer: str) -> str:
-        """The same ids are another text under another tokenizer."""
+        """The tokenizer is part of the name, since the same ids are another text under another tokenizer."""
         return fingerprint(self.name, tokenizer)
 
 
@@ -77,14 +77,14 @@ class RetroInputs:
 
     @property
     def folder(self) -> str:
-        """Of the index, however it is searched."""
+        """The folder of the index, which does not depend on how it is searched."""
         sources = [(source.prefix, source.split) for source in self.blend.sources]
         name = fingerprint(VERSIONS["index"], self.embedding.name, sources, self.retro.split, self.retro.index)
         return f"{RETRO}/indexes/{name}"
 
     @property
     def target(self) -> float:
-        """With room above `min_recall`, since other queries measure the result."""
+        """The recall to tune for. It leaves room above `min_recall`, since other queries measure the result."""
         return max(TARGET_RECALL, round((1 + self.retro.min_recall) / 2, 6))
 
     @property

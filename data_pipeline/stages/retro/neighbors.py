@@ -11,7 +11,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from data_pipeline.config.execution import Execution
-from data_pipeline.execution.held import holding
+from data_pipeline.execution.model_pool import open_pool
 from data_pipeline.progress import track
 from data_pipeline.retro.chunks import MISSING, Reader
 from data_pipeline.retro.index import Index, faiss_threads
@@ -43,7 +43,7 @@ class _Worker:
     index: Index
     indexed_keys: np.ndarray
     keys: dict[str, np.ndarray]
-    """Of each source's documents."""
+    """The keys of each source's documents."""
     datasets: dict[str, GPTDataset]
     threads: int | None
 
@@ -54,7 +54,7 @@ def make_neighbors(context: Context, inputs: RetroInputs, index: ChunkIndex) -> 
     neighbors = Neighbors(
         fingerprint=inputs.neighbors,
         samples=inputs.samples,
-        splits={split: Queried(own.identity, len(own)) for split, own in open_samples(root, inputs.samples).items()},
+        splits={split: Queried(data.identity, len(data)) for split, data in open_samples(root, inputs.samples).items()},
         index=index.fingerprint,
         shelves=index.shelves,
         chunk_length=retro.chunk_length,
@@ -66,10 +66,10 @@ def make_neighbors(context: Context, inputs: RetroInputs, index: ChunkIndex) -> 
         load = partial(_open_worker, inputs, execution, index, neighbors)
         total = per_item * sum(len(neighbors.items(*block)) for block in left)
         with (
-            holding(load, context.workers(), device=execution.device) as held,
+            open_pool(load, context.workers(), device=execution.device) as pool,
             track("retro: finding neighbours", total, "chunks") as meter,
         ):
-            for count in held.map(_query_block, left):
+            for count in pool.map(_query_block, left):
                 meter.advance(count)
     tables = read_tables(root / neighbors.folder / neighbors.file_name(*block) for block in neighbors.blocks())
     return replace(neighbors, missing=sum(int((table["id"].to_numpy() == MISSING).sum()) for table in tables))
@@ -86,7 +86,7 @@ def _open_worker(inputs: RetroInputs, execution: Execution, index: ChunkIndex, s
             Reader(root / chunks[index.shelves[0].source].tokenizer),
             open_stored_index(root, index.path, index.file, index.nprobe),
             indexed_keys(inputs, index.shelves),
-            {source: read_arrays(own.catalogue(inputs.work), "key")[0] for source, own in chunks.items()},
+            {source: read_arrays(embedded.catalogue(inputs.work), "key")[0] for source, embedded in chunks.items()},
             open_samples(root, inputs.samples),
             execution.workers,
         )
@@ -101,8 +101,8 @@ def _query_block(worker: _Worker, block: tuple[str, int]) -> int:
     items = np.arange(len(windows.tokens))
     owners, touched = np.repeat(items, np.diff(windows.offsets)), np.empty(len(windows.sequences), np.uint64)
     for member in np.unique(windows.members):
-        own = windows.members[owners] == member
-        touched[own] = worker.keys[dataset.members[member].part.name][windows.sequences[own]]
+        of_member = windows.members[owners] == member
+        touched[of_member] = worker.keys[dataset.members[member].part.name][windows.sequences[of_member]]
     barred = Barred(np.repeat(items, len(chunks) // len(items)), owners, touched)
     with faiss_threads(worker.threads):
         ids = nearest(worker.index, worker.indexed_keys, queries, stored.neighbors, barred)

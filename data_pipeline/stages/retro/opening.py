@@ -38,7 +38,7 @@ def open_embedder(embedding: Embedding, execution: Execution) -> "Embedder":
 
 
 def open_stored_index(root: Place, path: str, file: StoredFile, nprobe: int | None) -> "Index":
-    """From object storage, through a local copy, which replaces that of the output's previous index."""
+    """An index in object storage is opened through a local copy, which replaces that of the previous index."""
     from data_pipeline.retro.index import open_index
 
     if root.is_local:

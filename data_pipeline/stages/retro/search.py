@@ -30,7 +30,7 @@ WIDER = 8
 @dataclass(frozen=True)
 class Hit:
     cosine: float
-    """As the index has it, which may round."""
+    """The similarity as the index has it, which may be rounded."""
     source: str
     file: str
     row: int
@@ -64,23 +64,18 @@ def search(settings: Pipeline, text: str, count: int) -> list[Hit]:
     tokens, real = database.tokens(ids, index.chunk_length, 0)
     shelves, documents, offsets = database.locate(ids)
     records = {at: _records(root / datasets[at].documents, documents[shelves == at]) for at in set(shelves.tolist())}
-    return [
-        Hit(
-            cosine=round(1 - float(distances[rank]) / 2, 4),
-            source=index.shelves[at].source,
-            **records[at][document],
-            document=document,
-            offset=int(offsets[rank]),
-            text=reader.text(tokens[rank, real[rank]]),
-        )
-        for rank, (at, document) in enumerate(zip(shelves.tolist(), documents.tolist(), strict=True))
-    ]
+    hits = []
+    for rank, (at, document) in enumerate(zip(shelves.tolist(), documents.tolist(), strict=True)):
+        cosine, chunk = round(1 - float(distances[rank]) / 2, 4), reader.text(tokens[rank, real[rank]])
+        place: dict[str, Any] = records[at][document] | {"source": index.shelves[at].source, "document": document}
+        hits.append(Hit(cosine=cosine, offset=int(offsets[rank]), text=chunk, **place))
+    return hits
 
 
 def _records(table: Place, positions: np.ndarray) -> dict[int, dict[str, Any]]:
     """The file, row and line of these documents, in one pass over the per-document table."""
-    found = {}
+    by_position = {}
     for group in read_groups(table, ["position", "file", "row", "line"]):
         for record in group.filter(pc.is_in(group["position"], pa.array(positions))).to_pylist():
-            found[record.pop("position")] = record
-    return found
+            by_position[record.pop("position")] = record
+    return by_position

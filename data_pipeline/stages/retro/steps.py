@@ -90,15 +90,12 @@ class FindNeighbors(Publication[Neighbors]):
         return {"retro": self._index.retro.model_copy(update={"model": "", "revision": None})}
 
     def run(self, name: str) -> Neighbors:
-        index, inputs, file = (
-            self._index.ensure(),
-            self._index.made_from(),
-            self.context.root / self._index.ensure().path,
-        )
-        for low in self._index.objections(index):
+        index, inputs = self._index.ensure(), self._index.made_from()
+        file = self.context.root / index.path
+        if objections := self._index.objections(index):
             raise UserError(
-                f"No neighbours are sought, since {low}. Raise retro.nprobe, choose a finer retro.index, or lower "
-                "retro.min_recall."
+                f"No neighbours are sought, since {objections[0]}. Raise retro.nprobe, choose a finer retro.index, "
+                "or lower retro.min_recall."
             )
         if neighbors := self.current_if_named(inputs.neighbors):
             return neighbors

@@ -83,14 +83,14 @@ class CallFunction(ShardStep):
             for placed, table in zip(self.read.ensure().shards(), read_tables(self.stored_shards()), strict=True)
         }
         if (common := common_type(files)) is None:
-            found = " and ".join(f"{kind_of(kind)} for {file}" for kind, file in files.items() if kind != pa.null())
-            raise UserError(f"{self.name}: {self._function.label} returned {found}. A column has one kind of value.")
+            kinds = " and ".join(f"{kind_of(kind)} for {file}" for kind, file in files.items() if kind != pa.null())
+            raise UserError(f"{self.name}: {self._function.label} returned {kinds}. A column has one kind of value.")
         return common
 
 
-def function_steps(marks: MarkDuplicates) -> list[CallFunction]:
-    context = marks.context
-    return [CallFunction(marks.read, *entry) for entry in context.settings.signals_for(context.name).items()]
+def function_steps(duplicate_marks: MarkDuplicates) -> list[CallFunction]:
+    context = duplicate_marks.context
+    return [CallFunction(duplicate_marks.read, *entry) for entry in context.settings.signals_for(context.name).items()]
 
 
 def _content_of(setting: str, file: Path) -> str:

@@ -44,7 +44,7 @@ class ColumnStep(Step[Summary]):
         self.read = read
 
     def table(self, name: str | None = None) -> Place:
-        """By default, that of the ensured result."""
+        """Where the table of the result with this name is, by default that of the ensured result."""
         return self.context.result(f"{name or self.context.results[self.name][0]}.parquet")
 
     def groups(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
@@ -55,7 +55,7 @@ class ColumnStep(Step[Summary]):
         return getattr(summary, "notes", [])
 
     def facts(self, summary: Summary) -> dict[str, Any]:
-        return {topic: found for topic, _, found in (line.partition(": ") for line in self.findings(summary))}
+        return {topic: finding for topic, _, finding in (line.partition(": ") for line in self.findings(summary))}
 
 
 class ShardStep(ColumnStep[Measured]):
@@ -63,7 +63,7 @@ class ShardStep(ColumnStep[Measured]):
 
     summary_type = Measured
     reads = ["text"]  # noqa: RUF012
-    """Of a shard's columns: `text`, `id`, `meta` (the other fields, as JSON), `line`, `bytes`, `hash` and `fault`."""
+    """The shard's columns that it needs, of `text`, `id`, `meta` (JSON), `line`, `bytes`, `hash` and `fault`."""
     cost = 5
     """It takes about this many times as long as tokenizing does."""
     alone = False

@@ -1,7 +1,7 @@
 """Finds a source's columns by name, whichever step gives them, and lays them before the rules."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from data_pipeline.selection.reasons import KEPT, MEANINGS, Fault, in_order, num
 from data_pipeline.selection.rules import screen
 from data_pipeline.stages.text.column_steps import DROP_REASON, ColumnStep
 from data_pipeline.stages.text.duplicates import MarkDuplicates
+from data_pipeline.stages.text.source import TextContext
 from data_pipeline.stages.text.tokenize import Tokenize
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.tables import side_by_side
@@ -23,18 +24,22 @@ from data_pipeline.store.tables import side_by_side
 
 @dataclass(frozen=True)
 class Columns:
-    marks: MarkDuplicates
+    duplicate_marks: MarkDuplicates
     tokens: Tokenize
     steps: tuple[ColumnStep, ...] = ()
     """The others, in the order in which their reasons apply."""
 
     def plus(self, *steps: ColumnStep) -> "Columns":
-        return Columns(self.marks, self.tokens, (*self.steps, *steps))
+        return Columns(self.duplicate_marks, self.tokens, (*self.steps, *steps))
+
+    @property
+    def context(self) -> TextContext:
+        return self.duplicate_marks.context
 
     @property
     def needs(self) -> tuple[ColumnStep, ...]:
-        """For a step that reads them."""
-        return self.marks, self.tokens, *self.steps
+        """The steps that a step which reads these columns needs."""
+        return self.duplicate_marks, self.tokens, *self.steps
 
     @cached_property
     def meanings(self) -> dict[str, str]:
@@ -43,42 +48,43 @@ class Columns:
     def find(self, name: str) -> tuple[ColumnStep, str] | None:
         """The step that gives the column which a rule calls `name`, and what that step calls it."""
         for column in (name.removeprefix(SIGNAL), FIELD + name):
-            for step in (self.marks, *self.steps):
+            for step in (self.duplicate_marks, *self.steps):
                 if column in step.gives:
                     return step, column
         return None
 
     def for_screening(self) -> "Columns":
-        """Without the steps that neither drop records nor give a column that a rule names."""
-        ruled = [found[0] for name in self.marks.context.sampling.bounded if (found := self.find(name))]
-        return Columns(self.marks, self.tokens, tuple(step for step in self.steps if step.reasons or step in ruled))
+        """These columns without the steps that neither drop records nor give a column that a rule names."""
+        ruled = [giver[0] for name in self.context.sampling.bounded if (giver := self.find(name))]
+        return replace(self, steps=tuple(step for step in self.steps if step.reasons or step in ruled))
 
     def screened(self, rules: Sampling | None = None) -> Blocks:
         """After the rules that need no score."""
-        context = self.marks.context
+        context = self.context
         rules = rules or context.sampling
         return screen(self.blocks(rules), rules, context.output.staging)[0]
 
     def blocks(self, rules: Sampling, *also: str) -> Blocks:
-        """With the columns that the rules name, and `also` these."""
-        found = {name: at for name in (*rules.bounded, *also) if (at := self.find(name))}
-        return lambda: self._blocks(rules, found)
+        """The records in blocks, with the columns that the rules name and those in `also`."""
+        givers = {name: at for name in (*rules.bounded, *also) if (at := self.find(name))}
+        return lambda: self._blocks(rules, givers)
 
-    def _blocks(self, rules: Sampling, found: dict[str, tuple[ColumnStep, str]]) -> Iterator[Documents]:
+    def _blocks(self, rules: Sampling, givers: dict[str, tuple[ColumnStep, str]]) -> Iterator[Documents]:
         judges, names = [step for step in self.steps if step.reasons], in_order(self.meanings)
         wanted: dict[ColumnStep, dict[str, str]] = {step: {DROP_REASON: f"verdict {step.name}"} for step in judges}
-        for step, column in found.values():
+        for step, column in givers.values():
             wanted.setdefault(step, {})[column] = f"column {column}"
         streams = [_renamed(step, columns) for step, columns in wanted.items()]
         start, frame = 0, self.tokens.frame
-        for group in side_by_side(self.marks.groups(["fault", "key", "first"]), self.tokens.groups(), *streams):
+        records = self.duplicate_marks.groups(["fault", "key", "first"])
+        for group in side_by_side(records, self.tokens.groups(), *streams):
             faults, lengths = group["fault"].to_numpy(), group["length"].to_numpy()
             has_text = (lengths > 0) & ((faults == KEPT) | (faults == Fault.DUPLICATE))
             verdicts: dict[bool, np.ndarray] = {}
             for step in reversed(judges):
-                given = numbered(group[f"verdict {step.name}"], names)
-                verdicts[step.judges_last] = np.where(given, given, verdicts.get(step.judges_last, KEPT))
-            values = {name: group[f"column {column}"] for name, (_, column) in found.items()}
+                step_reasons = numbered(group[f"verdict {step.name}"], names)
+                verdicts[step.judges_last] = np.where(step_reasons, step_reasons, verdicts.get(step.judges_last, KEPT))
+            values = {name: group[f"column {column}"] for name, (_, column) in givers.items()}
             texts = {name: column for name, column in values.items() if column.type in (pa.string(), pa.null())}
             for name in texts.keys() & rules.bounded.keys():
                 if rules.bounded[name].needs_numbers:
@@ -87,7 +93,7 @@ class Columns:
                         if texts[name].type == pa.string()
                         else "no value"
                     )
-                    raise UserError(f"sampling.columns: '{name}' of '{self.marks.context.name}' holds {holds}.")
+                    raise UserError(f"sampling.columns: '{name}' of '{self.context.name}' holds {holds}.")
             yield Documents(
                 reasons=faults,
                 tokens=np.where(has_text, lengths + frame, 0),
@@ -104,7 +110,7 @@ class Columns:
 
 
 def rules_key(rules: Sampling, *, before_scoring: bool = False) -> dict[str, Any]:
-    """For the key of a step that applies them. A file of `in` or `not_in` counts by the values that it lists."""
+    """The rules as part of a step's key. A file of `in` or `not_in` counts by the values that it lists."""
     rules = rules.with_list_files(lambda path: fingerprint(sorted(set(read_list(path)))))
     if not before_scoring:
         return {"sampling": rules.model_copy(update={"columns": rules.bounded})}

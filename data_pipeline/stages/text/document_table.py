@@ -51,10 +51,10 @@ def _numbered(order: Iterator[np.ndarray]) -> Iterator[pa.Table]:
 
 def _groups(select: Select, positions: Iterator[pa.Table]) -> Iterator[pa.Table]:
     columns, names = select.columns, select.ensure().reasons
-    blocks = Columns(columns.marks, columns.tokens).blocks(Sampling())()
-    records = side_by_side(columns.marks.groups([*_OF_MARKS, "first"]), select.groups())
+    blocks = Columns(columns.duplicate_marks, columns.tokens).blocks(Sampling())()
+    records = side_by_side(columns.duplicate_marks.groups([*_OF_MARKS, "first"]), select.groups())
     steps = (step.groups() for step in columns.steps if step.gives or step.reasons)
-    for documents, group, placed, *given in zip(blocks, records, positions, *steps, strict=True):
+    for documents, group, placed, *step_groups in zip(blocks, records, positions, *steps, strict=True):
         position, reason = np.full(len(group), -1), named(group["reason"].to_numpy(), names)
         position[placed["record"].to_numpy()] = placed["position"].to_numpy()
         table = {field.name: pa.nulls(len(group), field.type) for field in DOCUMENTS}
@@ -65,9 +65,9 @@ def _groups(select: Select, positions: Iterator[pa.Table]) -> Iterator[pa.Table]
             "position": pa.array(position, mask=position < 0),
         }
         # Of several steps that drop a record for one reason, the first gives the detail.
-        for verdicts in (each for each in reversed(given) if DROP_DETAIL in each.column_names):
+        for verdicts in (judged for judged in reversed(step_groups) if DROP_DETAIL in judged.column_names):
             applies = pc.equal(verdicts[DROP_REASON], reason).fill_null(False)
             table[DROP_DETAIL] = pc.if_else(applies, verdicts[DROP_DETAIL], table.get(DROP_DETAIL))
-        for each in given:
-            table |= {name: each[name] for name in each.column_names if name not in (DROP_REASON, DROP_DETAIL)}
+        for added in step_groups:
+            table |= {name: added[name] for name in added.column_names if name not in (DROP_REASON, DROP_DETAIL)}
         yield pa.table(table)

@@ -143,12 +143,12 @@ def _records(
 def _check_text_field(context: TextContext, shards: list[PlacedShard], faults: list[np.ndarray]) -> None:
     """Some records may lack the text field, but a file in which most do holds its text under another name."""
     for file, group in groupby(zip(shards, faults, strict=True), lambda pair: pair[0].file):
-        own = list(group)
-        found = np.sum([counts for _, counts in own], 0)
-        lacking, readable = int(found[Fault.NO_TEXT_FIELD]), int(found.sum() - found[Fault.UNREADABLE])
+        shard_counts = list(group)
+        totals = np.sum([counts for _, counts in shard_counts], 0)
+        lacking, readable = int(totals[Fault.NO_TEXT_FIELD]), int(totals.sum() - totals[Fault.UNREADABLE])
         if lacking <= readable * max(0.5, context.source.max_unreadable):
             continue
-        placed = next(placed for placed, counts in own if counts[Fault.NO_TEXT_FIELD])
+        placed = next(placed for placed, counts in shard_counts if counts[Fault.NO_TEXT_FIELD])
         fields = listed(fields_in(context.text_of(placed.shard.id)))
         raise UserError(
             f"{file} in {context.source.path or context.source.dataset}: {lacking:,} of {counted(readable, 'record')} "

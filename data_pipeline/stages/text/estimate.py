@@ -43,15 +43,15 @@ def estimate_scoring(
     columns: Columns, model_tokens: Tokenize, count_missing: Callable[[Blocks], int]
 ) -> ToScore | None:
     """From here on, the read-only context takes the files as they were last read for the present ones."""
-    read, context = columns.marks.read, columns.marks.context
+    read, context = columns.duplicate_marks.read, columns.context
     unread = [] if read.stored() else read.unread_files()
     if last := read.stored() or context.last_read():
         context.results[read.name] = "", last
     judged = tuple(step for step in columns.steps if last and step.stored())
     missing = None
-    if last and columns.marks.stored() and model_tokens.stored():
+    if last and columns.duplicate_marks.stored() and model_tokens.stored():
         # Until a new training tokenizer has run, the model's lengths stand in for its own.
-        known = Columns(columns.marks, columns.tokens if columns.tokens.stored() else model_tokens, judged)
+        known = Columns(columns.duplicate_marks, columns.tokens if columns.tokens.stored() else model_tokens, judged)
         # A step that has yet to run moves the quantiles of every column, so any document may pass those rules.
         rules = context.sampling.model_copy(update={} if judged == columns.steps else {"columns": {}})
         try:

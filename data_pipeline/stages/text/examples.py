@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from data_pipeline.errors import file_and_line
-from data_pipeline.selection.chance import draw
 from data_pipeline.selection.documents import Documents
+from data_pipeline.selection.hashing import draw
 from data_pipeline.selection.summary import Cut, Example, Landmark
 from data_pipeline.stages.text.column_steps import DROP_DETAIL, DROP_REASON
 from data_pipeline.stages.text.columns import Columns
@@ -33,13 +33,13 @@ class Examples:
     def __init__(self, columns: Columns, cuts: list[Cut], shown: list[str]) -> None:
         """Each example gives its values in the columns that are `shown`."""
         self._columns, self._cuts, self._shown = columns, cuts, shown
-        self._finder = ShardFinder(columns.marks.read.ensure())
+        self._finder = ShardFinder(columns.duplicate_marks.read.ensure())
         self._picks: dict[tuple[str, Cut | None], list[_Pick]] = defaultdict(list)
 
     def cut_of(self, reason: str) -> Cut | None:
         """None unless one cut alone gives this reason."""
-        own = [cut for cut in self._cuts if cut.reason == reason]
-        return own[0] if len(own) == 1 else None
+        cuts = [cut for cut in self._cuts if cut.reason == reason]
+        return cuts[0] if len(cuts) == 1 else None
 
     def see(self, documents: Documents) -> None:
         for number in np.unique(documents.reasons):
@@ -60,15 +60,15 @@ class Examples:
         """For choosing a cut. `documents` are all the records or a random sample, and `records` their numbers."""
         rows = np.flatnonzero(np.isfinite(documents["perplexity"]))
         rows = rows[np.argsort(documents["perplexity"][rows], kind="stable")]
-        tokens, found = np.cumsum(documents.tokens[rows], dtype=np.int64), []
+        tokens, landmarks = np.cumsum(documents.tokens[rows], dtype=np.int64), []
         for quantile in LANDMARKS if len(rows) >= FEWEST_FOR_LANDMARKS else ():
             row = rows[at := int(quantile * (len(rows) - 1))]
             pick = _pick(documents, row, 0)._replace(record=int(records[row]))
-            found.append(Landmark(quantile, float(tokens[at] / tokens[-1]), self._example(pick, "kept")))
-        return found
+            landmarks.append(Landmark(quantile, float(tokens[at] / tokens[-1]), self._example(pick, "kept")))
+        return landmarks
 
     def _example(self, pick: _Pick, reason: str) -> Example:
-        context, placed = self._columns.marks.context, self._finder.shards[self._finder.numbers(pick.record)]
+        context, placed = self._columns.context, self._finder.shards[self._finder.numbers(pick.record)]
         row = pick.record - placed.first_record
         stored = read_row(context.text_of(placed.shard.id), row, ["line", "text", "problem", "meta"])
         text = stored["text"] if stored["text"] is not None else stored["problem"] or stored["meta"] or ""

@@ -49,16 +49,17 @@ class Field(ShardStep):
 
 def field_steps(columns: Columns) -> list[Field]:
     """One for each rule whose name is that of no other column."""
-    read, signals = columns.marks.read, [name for step in columns.steps for name in step.gives]
+    read, signals = columns.duplicate_marks.read, [name for step in columns.steps for name in step.gives]
     rules = [name for name in read.context.sampling.bounded if name not in BUILT_IN and not columns.find(name)]
     return list({step.name: step for step in (Field(read, rule, signals) for rule in rules)}.values())
 
 
 def refuse_ambiguous_rules(columns: Columns) -> None:
     """A rule's name may be both a signal's and a field's, which only the records can tell."""
-    context = columns.marks.context
+    context = columns.context
     signals = [name for name in context.sampling.bounded if any(name in step.gives for step in columns.steps)]
-    for name in (set(signals) - set(BUILT_IN)) & set(_first_fields(columns.marks.read) if signals else ()):
+    fields = set(_first_fields(columns.duplicate_marks.read) if signals else ())
+    if name := next((name for name in signals if name in fields and name not in BUILT_IN), None):
         raise UserError(
             f"sampling.columns: '{name}' is both a field of '{context.name}' and a signal. "
             f"Write '{FIELD}{name}' or '{SIGNAL}{name}'."
@@ -94,7 +95,7 @@ def _number(value: Any) -> float | None:
 
 
 def _string(value: Any) -> str | None:
-    """As a list in the settings would spell it: `true`, and `3` for 3.0."""
+    """The value as a list in the settings would spell it: `true`, and `3` for 3.0."""
     if isinstance(value, str | None):
         return value
     return msgspec.json.encode(int(value) if isinstance(value, float) and value.is_integer() else value).decode()

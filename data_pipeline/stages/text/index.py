@@ -19,7 +19,7 @@ from data_pipeline.formats.published import Dataset
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.progress import counted
 from data_pipeline.reports.page import SourcePage
-from data_pipeline.selection.chance import in_random_order
+from data_pipeline.selection.hashing import in_random_order
 from data_pipeline.selection.reasons import KEPT
 from data_pipeline.selection.summary import Selection
 from data_pipeline.stages.dataset import SourceDataset
@@ -195,7 +195,7 @@ def _kept(select: Select, dtype: np.dtype, frame: Framing) -> Iterator[pa.Table]
         pa.scalar(np.array(ids, dtype).tobytes(), pa.large_binary())
         for ids in ([] if frame.bos is None else [frame.bos], [frame.eod], [])
     )
-    narrow = side_by_side(select.groups(), select.columns.marks.groups(["key"]))
+    narrow = side_by_side(select.groups(), select.columns.duplicate_marks.groups(["key"]))
     fates = in_pieces(narrow, (placed.shard.rows for placed in shards))
     tables = read_tables((select.columns.tokens.ids_of(placed.shard.id) for placed in shards), ["ids"])
     for placed, fate, table in zip(shards, fates, tables, strict=True):
@@ -209,13 +209,13 @@ def _kept(select: Select, dtype: np.dtype, frame: Framing) -> Iterator[pa.Table]
 
 def _read_back(bin_file: Path, idx_file: Path, selection: Selection, sums: bytes, eod: int) -> None:
     """Through the index as written, every document must be at its position, with the ids that it had in its shard."""
-    index, found = parse_index(open_output(str(idx_file)).mapped() or b""), xxhash.xxh3_128()
+    index, hasher = parse_index(open_output(str(idx_file)).mapped() or b""), xxhash.xxh3_128()
     sound = (len(index.lengths), index.tokens) == (selection.kept, selection.tokens)
     with bin_file.open("rb") as stream:
         for sequences in read_sequences(stream, index) if index.bin_size == bin_file.stat().st_size else ():
-            found.update(sequences.sums().data)
+            hasher.update(sequences.sums().data)
             sound &= bool((sequences.values[sequences.offsets[1:] - 1] == eod).all())
-    if not sound or found.digest() != sums:
+    if not sound or hasher.digest() != sums:
         raise UserError(
             f"The dataset did not read back as written, and was not published. Check the disk of {bin_file}."
         )

@@ -117,7 +117,7 @@ def _matched(bucket: pa.Table) -> pa.Table:
 class WindowLosses:
     """The windows of some documents, numbered one after another, and the losses that are known of them."""
 
-    def __init__(self, ledger: Ledger, documents: pa.Table, found: pa.Table) -> None:
+    def __init__(self, ledger: Ledger, documents: pa.Table, entries: pa.Table) -> None:
         """`documents` have an ascending `record`, a `hash` and a `length`. `found` may hold other records' too."""
         self._ledger, self._hashes = ledger, documents["hash"].combine_chunks()
         self.records, lengths = documents["record"].to_numpy(), documents["length"].to_numpy()
@@ -127,12 +127,12 @@ class WindowLosses:
         self.tokens = ledger.windowing.scored(lengths[self.document], self.index).astype(np.int32)
         self.loss, self.stored = np.zeros(len(self.index)), np.zeros(len(self.index), bool)
 
-        found = found.filter(np.isin(found["record"].to_numpy(), self.records))
-        owners, indices = np.searchsorted(self.records, found["record"].to_numpy()), found["window"].to_numpy()
+        entries = entries.filter(np.isin(entries["record"].to_numpy(), self.records))
+        owners, indices = np.searchsorted(self.records, entries["record"].to_numpy()), entries["window"].to_numpy()
         fits = indices < counts[owners]  # A loss must never land in the next document.
         windows = offsets[owners[fits]] + indices[fits]
-        self.loss[windows], self.stored[windows] = found["loss"].to_numpy()[fits], True
-        self.precisions: set[str] = set(found["precision"].unique().to_pylist())
+        self.loss[windows], self.stored[windows] = entries["loss"].to_numpy()[fits], True
+        self.precisions: set[str] = set(entries["precision"].unique().to_pylist())
 
     def record(self, windows: np.ndarray, losses: np.ndarray, precisions: np.ndarray) -> None:
         hashes = self._hashes.take(self.document[windows])

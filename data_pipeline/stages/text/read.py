@@ -45,12 +45,10 @@ class Read(Step[Files]):
     def run(self, name: str) -> Files:
         context, listing = self.context, self.context.listing
         stored = set((context.work / "text").names())
-        known = {
-            file.key: file
-            for earlier in context.earlier_reads
-            for file in earlier.files
-            if all(context.text_of(shard.id).name in stored for shard in file.shards if shard.rows)
-        }
+        known = {}
+        for file in (file for earlier in context.earlier_reads for file in earlier.files):
+            if all(context.text_of(shard.id).name in stored for shard in file.shards if shard.rows):
+                known[file.key] = file
         files = list(_read_all(context, known) if context.source.limit is None else _read_some(context, known))
         corpus = fingerprint([(file.name, [(shard.id, shard.lines) for shard in file.shards]) for file in files])
         return Files(context.raw_state, context.options, corpus, files, {}, listing if listing.pinned else None)

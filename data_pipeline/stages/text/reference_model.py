@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from data_pipeline.errors import UserError
-from data_pipeline.execution.held import Held, holding
+from data_pipeline.execution.model_pool import ModelPool, open_pool
 from data_pipeline.formats.ragged import Ragged, greedy_runs, offsets_of
 from data_pipeline.progress import Meter
 from data_pipeline.scoring.probe import PROBE_TEXT
@@ -127,7 +127,7 @@ class ReferenceModel(ExitStack):
         return known.loss[windows]
 
     @cached_property
-    def _held(self) -> Held["Scorer"]:
+    def _pool(self) -> ModelPool["Scorer"]:
         context, execution = self._context, self._context.settings.execution
         assert context.model and context.settings.scoring
         probe = Encoder(self._spec, allow_fast=False).encode(pa.array([PROBE_TEXT])).values
@@ -140,10 +140,10 @@ class ReferenceModel(ExitStack):
             workers=execution.workers,
             probe=np.array([self._start, *probe]),
         )
-        held = self.enter_context(holding(load, context.workers(), device=execution.device))
-        ((choice, self._budget),) = held.map(describe, [None])
+        pool = self.enter_context(open_pool(load, context.workers(), device=execution.device))
+        ((choice, self._budget),) = pool.map(describe, [None])
         log.info("%s: scoring with %s %s", context.name, context.model.name, choice)
-        return held
+        return pool
 
     @cached_property
     def _meter(self) -> Meter:
@@ -151,7 +151,7 @@ class ReferenceModel(ExitStack):
 
     def _score(self, known: WindowLosses, missing: np.ndarray) -> None:
         """Saves a prefix of the batches, so that a later run forms the same batches from the rest."""
-        results, meter = self._results(self._held, known, missing), self._meter
+        results, meter = self._results(self._pool, known, missing), self._meter
         meter.total += int(known.tokens[missing].sum(dtype=np.int64))
         unsaved: list[tuple[np.ndarray, str]] = []
         done, saved, saved_at = 0, 0, time.monotonic()
@@ -178,16 +178,16 @@ class ReferenceModel(ExitStack):
                 save()
 
     def _results(
-        self, held: Held["Scorer"], known: WindowLosses, missing: np.ndarray
+        self, pool: ModelPool["Scorer"], known: WindowLosses, missing: np.ndarray
     ) -> Generator[tuple[np.ndarray, str], None, None]:
         """Losses with their precision, in order: from this process batch by batch, from a cluster task by task."""
-        if scorer := held.model:
+        if scorer := pool.model:
             with closing(scorer.score(self._listed(known, missing))) as batches:
                 yield from ((losses, scorer.precision) for losses in batches)
             return
         sizes = 1 + known.tokens[missing] + self._windowing.overlap * (known.index[missing] > 0)
         tasks = (self._listed(known, missing[part]) for part in whole_batches(sizes, self._budget))
-        yield from held.map(score_all, tasks)
+        yield from pool.map(score_all, tasks)
 
     def _listed(self, known: WindowLosses, windows: np.ndarray) -> WindowList:
         records, indices = known.records[known.document[windows]], known.index[windows]
@@ -203,8 +203,8 @@ class ReferenceModel(ExitStack):
 def whole_batches(sizes: np.ndarray, budget: int) -> Iterator[slice]:
     """Cuts windows of these sizes only where one scorer of them all would end a batch, so that losses stay the same."""
     batches = greedy_runs(offsets_of(sizes), budget)
-    while own := list(islice(batches, BATCHES_PER_TASK)):
-        yield slice(own[0].start, own[-1].stop)
+    while task_batches := list(islice(batches, BATCHES_PER_TASK)):
+        yield slice(task_batches[0].start, task_batches[-1].stop)
 
 
 def open_scorer(model: Pretrained, **options: Any) -> AbstractContextManager["Scorer"]:

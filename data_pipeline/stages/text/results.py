@@ -58,7 +58,7 @@ class Files(Struct, frozen=True):
         return sum(shard.rows for file in self.files for shard in file.shards)
 
     def shards(self) -> Iterator[PlacedShard]:
-        """Those that hold records."""
+        """The shards that hold records."""
         record = 0
         for file in self.files:
             row = lines = 0
@@ -74,7 +74,7 @@ class ShardFinder:
         self._firsts = np.array([placed.first_record for placed in self.shards])
 
     def numbers(self, records: Any) -> Any:
-        """Of the shards that hold these records, or this one."""
+        """The numbers of the shards that hold these records, or the number for a single record."""
         return np.searchsorted(self._firsts, records, "right") - 1
 
 
@@ -93,7 +93,7 @@ class Corpus(Struct, frozen=True):
 class Measured(Struct, frozen=True):
     fingerprint: str
     folder: str
-    """Of each shard's values."""
+    """The folder that holds each shard's values."""
 
 
 class Judged(Struct, frozen=True):
@@ -102,22 +102,22 @@ class Judged(Struct, frozen=True):
     """For the report: what was dropped and why, and what was not checked."""
 
 
-class Encoded(Struct, frozen=True):
+class Tokenized(Struct, frozen=True):
     fingerprint: str
     folder: str
     engine: str
     tokens: int
-    """Without BOS and EOD."""
+    """The number of tokens, without BOS and EOD."""
 
 
 class Scores(Struct, frozen=True):
     fingerprint: str
     folder: str = ""
-    """Of the stored losses."""
+    """The folder of the stored losses."""
     documents: int = 0
     estimated: int = 0
     tokens: int = 0
-    """In those documents."""
+    """The number of tokens in the documents that have a score."""
     scored_tokens: int = 0
     window: int = 0
     precision: str | None = None

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from data_pipeline.errors import UserError
 from data_pipeline.progress import counted
-from data_pipeline.selection.chance import draw
 from data_pipeline.selection.documents import Documents, joined
+from data_pipeline.selection.hashing import draw
 from data_pipeline.selection.reasons import KEPT, dropped_in, in_order, list_dropped
 from data_pipeline.selection.rules import select
 from data_pipeline.selection.summary import Rule, Selection
@@ -38,7 +38,7 @@ class Select(ColumnStep[Selection]):
 
     def __init__(self, columns: Columns, scores: Score) -> None:
         self.columns, self.scores = columns.plus(scores), scores
-        super().__init__(columns.marks.read, *self.columns.needs)
+        super().__init__(columns.duplicate_marks.read, *self.columns.needs)
 
     def key(self) -> dict[str, Any]:
         return rules_key(self.context.sampling) | {"source": self.context.name}  # The plots bear the name.
@@ -48,11 +48,11 @@ class Select(ColumnStep[Selection]):
 
         context, columns, scored = self.context, self.columns, bool(self.scores.gives)
         refuse_ambiguous_rules(columns)
-        ruled = [found[1] for rule in context.sampling.bounded if (found := columns.find(rule))]
+        ruled = [giver[1] for rule in context.sampling.bounded if (giver := columns.find(rule))]
         unruled = [column for step in columns.steps if step.plotted for column in step.gives if column not in ruled]
         blocks = columns.blocks(context.sampling, *unruled, "perplexity", "perplexity_error")
         selected, cuts = select(blocks, context.sampling, scored=scored, scratch=context.output.staging)
-        names, read = in_order(columns.meanings), columns.marks.ensure().records
+        names, read = in_order(columns.meanings), columns.duplicate_marks.ensure().records
         counts, tokens = np.zeros((2, len(names)), np.int64)
         examples, one_in = Examples(columns, cuts, [*context.sampling.bounded, *unruled]), -(-read // MOST_PLOTTED)
         drawn: list[Documents] = []
@@ -116,7 +116,7 @@ class Select(ColumnStep[Selection]):
         return counts | dropped | plots | {"plots": self.context.home / "plots"}
 
     def _notes(self, kept: int, dropped: dict[str, int]) -> list[str]:
-        corpus, scores = self.columns.marks.ensure(), self.scores.ensure()
+        corpus, scores = self.columns.duplicate_marks.ensure(), self.scores.ensure()
         notes, budget = [], self.context.sampling.token_budget
         if corpus.repaired:
             notes.append(f"In {counted(corpus.repaired, 'record')}, a lone surrogate became U+FFFD.")

@@ -66,7 +66,7 @@ class Score(ColumnStep[Scores]):
     name, summary_type, asset = "scores", Scores, PERPLEXITY_SCORES
 
     def __init__(self, columns: Columns) -> None:
-        self.columns, self.tokens = columns.for_screening(), TokenizeForModel(read := columns.marks.read)
+        self.columns, self.tokens = columns.for_screening(), TokenizeForModel(read := columns.duplicate_marks.read)
         self.settings = read.context.settings.scoring
         super().__init__(read, *self.columns.needs, *([self.tokens] if self.settings else []))
         self.gives = SCORES.names if self.settings else ()
@@ -97,21 +97,23 @@ class Score(ColumnStep[Scores]):
                     Windows(windows.document, windows.index, windows.tokens),
                     partial(model.losses, windows),
                 )
-                found = score_adaptively(layout, losses, len(lengths), stretch.members, stretch.keys, context.sampling)
+                estimates = score_adaptively(
+                    layout, losses, len(lengths), stretch.members, stretch.keys, context.sampling
+                )
             else:
                 losses_of_all = model.losses(windows, np.arange(len(windows.index)))
-                found = Estimates(
+                estimates = Estimates(
                     np.bincount(windows.document, losses_of_all, len(lengths)), lengths, np.zeros(len(lengths))
                 )
             ledger.compact()
             precisions.update(windows.precisions)
             counts.update(
                 documents=len(lengths),
-                estimated=int((found.scored_tokens < lengths).sum()),
+                estimated=int((estimates.scored_tokens < lengths).sum()),
                 tokens=int(lengths.sum(dtype=np.int64)),
-                scored_tokens=int(found.scored_tokens.sum(dtype=np.int64)),
+                scored_tokens=int(estimates.scored_tokens.sum(dtype=np.int64)),
             )
-            return _rows(stretch, found)
+            return _rows(stretch, estimates)
 
         with context.after_twins(self.read.ensure().corpus), ReferenceModel(self.tokens) as model:
             if not (context.sampling.drop_duplicates or self.settings.adaptive):
@@ -127,17 +129,18 @@ class Score(ColumnStep[Scores]):
 
     def stretches(self, screened: Blocks) -> Iterator[Stretch]:
         """The records that `screened` keeps, with their stored losses. Adaptive scoring weighs them all at once."""
-        ledger, marks = ledger_of(self.context, self.tokens.tokenizer.spec), self.columns.marks
+        ledger, duplicate_marks = ledger_of(self.context, self.tokens.tokenizer.spec), self.columns.duplicate_marks
 
         def groups() -> Iterator[tuple[Documents, pa.Table]]:
-            stored = side_by_side(marks.groups(["hash", "bytes", "first", "key"]), self.tokens.groups())
+            stored = side_by_side(duplicate_marks.groups(["hash", "bytes", "first", "key"]), self.tokens.groups())
             for block, group in zip(screened(), stored, strict=True):
                 yield block, group.append_column("record", [block.records]).filter(block.kept)
 
-        found = ledger.find(lambda: (rows for _, rows in groups()), marks.ensure().records, self.context.output.staging)
+        records = duplicate_marks.ensure().records
+        losses = ledger.find(lambda: (rows for _, rows in groups()), records, self.context.output.staging)
         together = (
             (block.kept, rows, entries.set_column(0, "record", [entries[0].to_numpy() + block.start]))
-            for (block, rows), entries in zip(groups(), found, strict=True)
+            for (block, rows), entries in zip(groups(), losses, strict=True)
         )
         while taken := list(islice(together, None if self.settings and self.settings.adaptive else GROUPS_AT_ONCE)):
             kept, tables, entries = zip(*taken, strict=True)
@@ -174,7 +177,7 @@ class Score(ColumnStep[Scores]):
         }
 
     def _missing_tokens(self, screened: Blocks) -> int:
-        return sum(int(each.windows.tokens[~each.windows.stored].sum()) for each in self.stretches(screened))
+        return sum(int(stretch.windows.tokens[~stretch.windows.stored].sum()) for stretch in self.stretches(screened))
 
 
 def _one_of_each_text(screened: Blocks, scratch: Path | None) -> Iterator[Documents]:
@@ -182,12 +185,13 @@ def _one_of_each_text(screened: Blocks, scratch: Path | None) -> Iterator[Docume
         yield documents.without(delegates != documents.records, "duplicate")
 
 
-def _rows(stretch: Stretch, found: Estimates) -> pa.Table:
-    lengths, scored = stretch.documents["length"].to_numpy(), found.scored_tokens
+def _rows(stretch: Stretch, estimates: Estimates) -> pa.Table:
+    lengths, scored = stretch.documents["length"].to_numpy(), estimates.scored_tokens
     with np.errstate(all="ignore"):
-        mean_loss = found.loss / scored
+        mean_loss = estimates.loss / scored
         bits = mean_loss * lengths / np.log(2) / stretch.documents["bytes"].to_numpy()
-        table = pa.table([np.exp(mean_loss), bits, found.loss, scored, scored < lengths, found.error], schema=SCORES)
+        values = [np.exp(mean_loss), bits, estimates.loss, scored, scored < lengths, estimates.error]
+        table = pa.table(values, schema=SCORES)
     rows = np.zeros(len(stretch.wanted), np.int64)
     rows[stretch.wanted] = stretch.members
     return table.take(pa.array(rows, mask=~stretch.wanted))

@@ -99,10 +99,10 @@ class TextContext(Context):
 
     @cached_property
     def tokenizer(self) -> Pretrained:
-        given = self.settings.tokenizer
-        return resolve(self.output, given.name, given.revision, TOKENIZER_FILES, "tokenizer.name")
+        tokenizer = self.settings.tokenizer
+        return resolve(self.output, tokenizer.name, tokenizer.revision, TOKENIZER_FILES, "tokenizer.name")
 
     @cached_property
     def model(self) -> Pretrained | None:
-        given = self.settings.scoring
-        return resolve(self.output, given.model, given.revision, MODEL_FILES, "scoring.model") if given else None
+        scoring = self.settings.scoring
+        return resolve(self.output, scoring.model, scoring.revision, MODEL_FILES, "scoring.model") if scoring else None

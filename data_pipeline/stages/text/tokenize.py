@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from data_pipeline.execution.shards import map_shards
 from data_pipeline.stages.step import Asset
 from data_pipeline.stages.text.column_steps import ColumnStep
-from data_pipeline.stages.text.results import Encoded
+from data_pipeline.stages.text.results import Tokenized
 from data_pipeline.stages.text.tokenizers import VERSION, StoredTokenizer, framing, tokenizer_of
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import require_manifest
@@ -37,10 +37,10 @@ class _Task:
     tokens: Place
 
 
-class Tokenize(ColumnStep[Encoded]):
-    """With the training tokenizer. Its one column is `length`."""
+class Tokenize(ColumnStep[Tokenized]):
+    """Tokenizes with the training tokenizer. Its one column is `length`."""
 
-    name, summary_type, asset = "tokens", Encoded, TOKENIZED_CORPUS
+    name, summary_type, asset = "tokens", Tokenized, TOKENIZED_CORPUS
 
     @property
     def tokenizer(self) -> StoredTokenizer:
@@ -58,7 +58,7 @@ class Tokenize(ColumnStep[Encoded]):
     def check(self) -> None:
         framing(self.context)
 
-    def run(self, name: str) -> Encoded:
+    def run(self, name: str) -> Tokenized:
         engine = _encoder(self.context.output / self.tokenizer.path, True).engine
         try:
             folder = self._encode_missing(engine)
@@ -69,7 +69,7 @@ class Tokenize(ColumnStep[Encoded]):
             _encoder.cache_clear()
         shards = (self.ids_of(placed.shard.id, folder) for placed in self.read.ensure().shards())
         write_tables(self.table(name), LENGTHS, read_tables(shards, LENGTHS.names))
-        return Encoded(name, folder, engine, sum(pc.sum(group[0]).as_py() for group in read_groups(self.table(name))))
+        return Tokenized(name, folder, engine, sum(pc.sum(group[0]).as_py() for group in read_groups(self.table(name))))
 
     def ids_of(self, shard: str, folder: str | None = None) -> Place:
         return self.context.work / "tokens" / (folder or self.ensure().folder) / f"{shard}.parquet"
@@ -77,7 +77,7 @@ class Tokenize(ColumnStep[Encoded]):
     def forecast(self) -> str | None:
         return "tokenize what is new"
 
-    def facts(self, encoded: Encoded) -> dict[str, Any]:
+    def facts(self, encoded: Tokenized) -> dict[str, Any]:
         return {"tokens": encoded.tokens, "tokenizer": self.context.tokenizer.identity, "engine": encoded.engine}
 
     def _encode_missing(self, engine: str) -> str:
@@ -100,7 +100,7 @@ class Tokenize(ColumnStep[Encoded]):
 
 
 class TokenizeForModel(Tokenize):
-    """With the scoring model's own tokenizer. If that gives the training tokenizer's ids, they are there already."""
+    """Tokenizes with the scoring model's tokenizer. If that gives the training ids, they are there already."""
 
     name, asset = "model tokens", None  # type: ignore[assignment]
 

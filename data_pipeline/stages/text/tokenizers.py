@@ -18,7 +18,7 @@ from data_pipeline.tokenization.files import describe_any
 from data_pipeline.tokenization.spec import TokenizerSpec
 
 VERSION = 1
-"""Of the stored form. Published datasets name a stored tokenizer by its path, which holds this."""
+"""The version of the stored form. Published datasets name a stored tokenizer by its path, which holds this."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def tokenizer_of(context: TextContext, *, model: bool) -> StoredTokenizer:
 
 
 def described_anew(context: TextContext, *, model: bool) -> StoredTokenizer:
-    """From the tokenizer's own files. It is not stored yet."""
+    """Describes the tokenizer from its own files, without storing it."""
     pretrained, settings, path = _origin(context, model)
     spec = describe_any(pretrained.fetch(TOKENIZER_FILES), name=pretrained.name, **settings)
     if spec.folder:  # Its vocabulary does not say all that it does.
@@ -82,17 +82,14 @@ def framing(context: TextContext) -> Framing:
 
 
 def _origin(context: TextContext, model: bool) -> tuple[Pretrained, dict[str, Any], str]:
-    """Its files, the settings that complete them, and where it is stored."""
-    pretrained, given = context.model if model else context.tokenizer, context.settings.tokenizer
+    """The tokenizer's files, the settings that complete them, and where it is stored."""
+    pretrained, settings = context.model if model else context.tokenizer, context.settings.tokenizer
     assert pretrained
-    own = {} if model else given.model_dump(include={"eod", "pattern", "special_tokens"}, exclude_none=True)
-    ranks = [own] if own.keys() - {"eod"} else []
-    name = fingerprint(VERSION, pretrained.identity, own.get("eod"), given.parse_special_tokens, *ranks)
-    return (
-        pretrained,
-        own | {"parse_special_tokens": given.parse_special_tokens},
-        f"{MODELS_FOLDER}/tokenizer-{name}.json",
-    )
+    options = {} if model else settings.model_dump(include={"eod", "pattern", "special_tokens"}, exclude_none=True)
+    ranks = [options] if options.keys() - {"eod"} else []
+    name = fingerprint(VERSION, pretrained.identity, options.get("eod"), settings.parse_special_tokens, *ranks)
+    options["parse_special_tokens"] = settings.parse_special_tokens
+    return pretrained, options, f"{MODELS_FOLDER}/tokenizer-{name}.json"
 
 
 @lru_cache(maxsize=4)

@@ -16,7 +16,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Held(Generic[Model]):
+class ModelPool(Generic[Model]):
     model: Model | None
     """None if it is on the cluster."""
     _actors: Any = None
@@ -29,16 +29,16 @@ class Held(Generic[Model]):
 
 
 @contextmanager
-def holding(
+def open_pool(
     load: Callable[[], AbstractContextManager[Model]], workers: Workers, *, device: str
-) -> Iterator[Held[Model]]:
+) -> Iterator[ModelPool[Model]]:
     """`load` is picklable. An actor sees only its own GPU. In this process, it first waits until the device is free."""
     if not workers.cluster:
         with taking_turns(device, workers.count), load() as model:
-            yield Held(model)
+            yield ModelPool(model)
         return
     connect(workers.cluster)
     from data_pipeline.execution.ray_actors import Actors
 
     with Actors(load, workers.cluster, device) as actors:
-        yield Held(None, actors)
+        yield ModelPool(None, actors)

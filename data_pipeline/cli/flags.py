@@ -10,7 +10,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.progress import counted
 
 if TYPE_CHECKING:
-    from data_pipeline.megatron_tools.output import Written
+    from data_pipeline.megatron_tools.output import WrittenDataset
     from data_pipeline.tokenization.megatron import MegatronTokenizer
 
 
@@ -40,7 +40,7 @@ def reporting() -> Iterator[None]:
         raise UserError(in_flags(str(error))) from error
 
 
-def say_written(datasets: list["Written"]) -> None:
+def say_written(datasets: list["WrittenDataset"]) -> None:
     for own in datasets:
         amounts = counted(own.documents, "document"), counted(own.sequences, "sequence"), counted(own.tokens, "token")
         say(f"{own.prefix}.bin and .idx: {', '.join(amounts)}")

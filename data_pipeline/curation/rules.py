@@ -18,29 +18,29 @@ LIKELY = 0.3
 """A lower score says nothing. The model calls most Somali, Shona and Xhosa English, with scores of 0.1 to 0.2."""
 
 
-class Rule(NamedTuple):
+class QualityRule(NamedTuple):
     reason: str
     name: str
     broken: np.ndarray
     """For each document."""
 
 
-def rules(signals: pa.Table, curation: Curation) -> Iterator[Rule]:
+def rules(signals: pa.Table, curation: Curation) -> Iterator[QualityRule]:
     """In the order in which they apply."""
     if curation.language:
         codes, keep, least = signals["language"], curation.language.keep, curation.language.min_score
         for code in sorted(set(codes.unique().to_pylist()) - set(keep)) if keep else ():
-            yield Rule("language", code, pc.equal(codes, code).to_numpy())
+            yield QualityRule("language", code, pc.equal(codes, code).to_numpy())
         if least is None:
             least = CERTAIN if keep else 0
-        yield Rule("language", f"language_score below {least:g}", signals["language_score"].to_numpy() < least)
+        yield QualityRule("language", f"language_score below {least:g}", signals["language_score"].to_numpy() < least)
     for name, preset in presets_of(curation).items():
         judged = ~spared(signals, preset)
         for side, signal, limit in preset.limits():
             values = signals[signal].to_numpy()
             broken = values < limit if side == "min" else values > limit
             rule = f"{signal} {'below' if side == 'min' else 'above'} {limit:g}"
-            yield Rule(name, rule, broken & judged if signal in MADE_FOR_ENGLISH else broken)
+            yield QualityRule(name, rule, broken & judged if signal in MADE_FOR_ENGLISH else broken)
 
 
 def presets_of(curation: Curation) -> dict[str, Preset]:

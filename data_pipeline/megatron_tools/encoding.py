@@ -15,7 +15,7 @@ from data_pipeline.megatron_tools.chunks import Chunk, is_whole, load_chunk, sav
 from data_pipeline.megatron_tools.sentences import Punkt, split_sentences, splitter_of
 from data_pipeline.readers.listing import is_unchanged
 from data_pipeline.readers.pieces import BadRecord, Pieces, read_lines, read_pieces
-from data_pipeline.readers.reader import Part
+from data_pipeline.readers.reader import FilePart
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place
@@ -42,7 +42,7 @@ class Recipe(msgspec.Struct, frozen=True):
 @dataclass(frozen=True)
 class Task:
     source: Reading
-    part: Part
+    part: FilePart
     folder: Place
     """Holds the recipe and the chunks, and is named by the recipe and `source`."""
 
@@ -52,7 +52,7 @@ class Task:
         return self.folder / f"{name}-{number}"
 
 
-class Encoded(msgspec.Struct):
+class EncodedChunks(msgspec.Struct):
     chunks: int = 0
     documents: int = 0
     lines: int = 0
@@ -65,8 +65,8 @@ class Encoded(msgspec.Struct):
         self.lines += chunk.lines
 
 
-def encode_part(task: Task) -> Encoded:
-    recipe, done = _recipe(task.folder), Encoded()
+def encode_part(task: Task) -> EncodedChunks:
+    recipe, done = _recipe(task.folder), EncodedChunks()
     for place in takewhile(is_whole, map(task.chunk, count())):
         done.add(load_chunk(place, recipe.tokenizer.spec.dtype))
     if task.chunk("count").read() == b"%d" % done.chunks:

@@ -11,7 +11,7 @@ from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError, cause_of
 from data_pipeline.readers import names, remote, streams
 from data_pipeline.readers.listing import RawFile, list_source
-from data_pipeline.readers.reader import Part, naming, split
+from data_pipeline.readers.reader import FilePart, naming, split
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def source_of(path: str, given: list[str], **defaults: str) -> Reading:
         raise UserError(f"--read {first['loc'][0]}: {cause_of(first)}") from None
 
 
-def parts_of(source: Reading) -> list[Part]:
+def parts_of(source: Reading) -> list[FilePart]:
     """Megatron takes any file for JSON Lines. So does this, where the name says nothing else or the content says so."""
     path = source.path or ""
     unnamed = not source.format and not names.format_of(path) and os.path.isfile(path)

@@ -8,7 +8,7 @@ import numpy as np
 
 from data_pipeline.errors import UserError
 from data_pipeline.formats.megatron import BLOCK_ROWS, READ_BYTES, Index, IndexWriter, open_index
-from data_pipeline.megatron_tools.output import Written, check_outputs, new_dataset, workspace
+from data_pipeline.megatron_tools.output import WrittenDataset, check_outputs, new_dataset, workspace
 from data_pipeline.progress import track
 from data_pipeline.readers.names import is_hidden
 from data_pipeline.store.output import open_output
@@ -17,7 +17,7 @@ from data_pipeline.store.place import Place
 log = logging.getLogger(__name__)
 
 
-def merge(folder: str, prefix: str, *, multimodal: bool = False) -> Written:
+def merge(folder: str, prefix: str, *, multimodal: bool = False) -> WrittenDataset:
     parts = _prefixes(open_output(folder))
     advice = f"It is itself one of the datasets in {folder}: delete it, or write to another folder."
     check_outputs([prefix], (f"{part}.bin" for part in parts), advice)
@@ -35,7 +35,7 @@ def merge(folder: str, prefix: str, *, multimodal: bool = False) -> Written:
             merged.write_behind()
             _append(merged.index, index)
             meter.advance(index.bin_size)
-    return Written.of(prefix, merged.index)
+    return WrittenDataset.of(prefix, merged.index)
 
 
 def _prefixes(folder: Place) -> list[Place]:

@@ -12,12 +12,12 @@ import pyarrow as pa
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.errors import UserError, file_and_line
 from data_pipeline.megatron_tools.inputs import source_of
-from data_pipeline.megatron_tools.output import NewDataset, Written, new_dataset, workspace
+from data_pipeline.megatron_tools.output import NewDataset, WrittenDataset, new_dataset, workspace
 from data_pipeline.multimodal.annotations import MediaFinder, read_annotations
 from data_pipeline.multimodal.fields import has, take
 from data_pipeline.multimodal.listing import TABLES, list_media_source
 from data_pipeline.multimodal.media import read_media
-from data_pipeline.multimodal.samples import Record
+from data_pipeline.multimodal.samples import MediaRecord
 from data_pipeline.progress import track
 from data_pipeline.readers import remote
 from data_pipeline.tokenization.megatron import MegatronEncoder, MegatronTokenizer, NotIds
@@ -35,7 +35,9 @@ def media_source(path: str, images: str, read: list[str], *, follow_links: bool)
     return MediaSource(kind="multimodal", media_path=folder, follow_links=follow_links, **reading)
 
 
-def write_pairs(source: MediaSource, tokenizer: MegatronTokenizer, prefix: str, pad_length: int | None) -> Written:
+def write_pairs(
+    source: MediaSource, tokenizer: MegatronTokenizer, prefix: str, pad_length: int | None
+) -> WrittenDataset:
     listing, encoder = list_media_source(source), MegatronEncoder(tokenizer, allow_fast=False)
     finder = MediaFinder(source, listing)
     with workspace(prefix) as work, new_dataset(work, prefix, np.int32) as out, track(prefix, 0, "images") as meter:
@@ -56,7 +58,7 @@ def write_pairs(source: MediaSource, tokenizer: MegatronTokenizer, prefix: str, 
                 meter.advance(len(run))
         if not out.index.documents:
             raise UserError(f"{source.path} holds no records.")
-    return Written.of(prefix, out.index)
+    return WrittenDataset.of(prefix, out.index)
 
 
 def _append(out: NewDataset, text: np.ndarray, image: bytes) -> None:
@@ -67,7 +69,7 @@ def _append(out: NewDataset, text: np.ndarray, image: bytes) -> None:
     out.index.add(lengths, np.array([2]), np.array([TEXT_MODE, IMAGE_MODE]))
 
 
-def _text(file: str, record: Record) -> str:
+def _text(file: str, record: MediaRecord) -> str:
     """Checks the whole record."""
     if record.fault:
         raise _refused(file, record, record.fault[1].replace("`follow_links`", "--follow-links"))
@@ -88,5 +90,5 @@ def _text(file: str, record: Record) -> str:
     return text or ""
 
 
-def _refused(file: str, record: Record, cause: str) -> UserError:
+def _refused(file: str, record: MediaRecord, cause: str) -> UserError:
     return UserError(f"{file_and_line(file, record.row, record.line)}: {cause}")

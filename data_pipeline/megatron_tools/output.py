@@ -32,14 +32,14 @@ class NewDataset:
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenDataset:
     prefix: str
     documents: int
     sequences: int
     tokens: int
 
     @classmethod
-    def of(cls, prefix: str, index: IndexWriter) -> "Written":
+    def of(cls, prefix: str, index: IndexWriter) -> "WrittenDataset":
         return cls(prefix, index.documents, index.sequences, index.tokens)
 
 

@@ -18,10 +18,10 @@ from data_pipeline.errors import UserError
 from data_pipeline.execution.shards import Workers, map_shards
 from data_pipeline.megatron_tools.chunks import load_chunk
 from data_pipeline.megatron_tools.encoding import RECIPE, Recipe, Task, encode_part, hand_of
-from data_pipeline.megatron_tools.output import KEPT, NewDataset, Written, check_outputs, new_dataset, workspace
+from data_pipeline.megatron_tools.output import KEPT, NewDataset, WrittenDataset, check_outputs, new_dataset, workspace
 from data_pipeline.progress import counted, track
 from data_pipeline.readers.pieces import count_lines
-from data_pipeline.readers.reader import Part
+from data_pipeline.readers.reader import FilePart
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import save_manifest
 from data_pipeline.store.output import witness
@@ -42,10 +42,10 @@ class Job:
 
     prefix: str
     source: Reading
-    parts: list[Part]
+    parts: list[FilePart]
 
 
-def preprocess(jobs: Sequence[Job], recipe: Recipe, workers: Workers) -> list[Written]:
+def preprocess(jobs: Sequence[Job], recipe: Recipe, workers: Workers) -> list[WrittenDataset]:
     """No dataset appears until all are complete."""
     inputs = {part.file.location for job in jobs for part in job.parts}
     check_outputs([job.prefix for job in jobs], inputs, "Choose another --output-prefix.")
@@ -68,7 +68,7 @@ def check_aligned(jobs: Sequence[Job]) -> None:
         raise UserError(f"The files are not aligned: {found}.")
 
 
-def _write_all(works: dict[Place, Job], recipe: Recipe, workers: Workers) -> list[Written]:
+def _write_all(works: dict[Place, Job], recipe: Recipe, workers: Workers) -> list[WrittenDataset]:
     with ExitStack() as stack:
         written = []
         for work, job in works.items():
@@ -80,7 +80,7 @@ def _write_all(works: dict[Place, Job], recipe: Recipe, workers: Workers) -> lis
                 _join(dataset, places, recipe)
             if not dataset.index.tokens:
                 raise UserError(f"{job.source.path} gives no tokens, and Megatron cannot open an empty dataset.")
-            written.append(Written.of(job.prefix, dataset.index))
+            written.append(WrittenDataset.of(job.prefix, dataset.index))
         return written
 
 

@@ -12,13 +12,13 @@ from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.fields import excerpt, take_media_names
 from data_pipeline.multimodal.listing import MEDIA_ENDINGS, MediaListing, ending_of
-from data_pipeline.multimodal.samples import Dropped, MediaFile, Record
+from data_pipeline.multimodal.samples import Dropped, MediaFile, MediaRecord
 from data_pipeline.readers import remote
 from data_pipeline.readers.found import RawFile
 from data_pipeline.readers.whole_records import read_whole
 
 
-def read_annotations(source: MediaSource, file: RawFile, finder: "MediaFinder") -> Iterator[Record]:
+def read_annotations(source: MediaSource, file: RawFile, finder: "MediaFinder") -> Iterator[MediaRecord]:
     try:
         for row, line, name, fields, problem in read_whole(source.reading(), file):
             try:
@@ -28,9 +28,9 @@ def read_annotations(source: MediaSource, file: RawFile, finder: "MediaFinder") 
                 if file.format == "parquet":  # Its reader has joined a list of names, as it does a list of texts.
                     names = [one for given in names for one in (given.split("\n") if type(given) is str else [given])]
                 media = [finder.find(file.name, given) for given in names]
-                yield Record(row, line, name, fields, media)
+                yield MediaRecord(row, line, name, fields, media)
             except Dropped as dropped:
-                yield Record(row, line, name, fault=(dropped.reason, dropped.problem))
+                yield MediaRecord(row, line, name, fault=(dropped.reason, dropped.problem))
     except UserError as error:
         raise UserError(str(error).replace("`text_field`", "`media_field`")) from error
 

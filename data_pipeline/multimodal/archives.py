@@ -13,7 +13,7 @@ from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.fields import excerpt, has, take_media_names
 from data_pipeline.multimodal.listing import MEDIA_ENDINGS, ending_of
-from data_pipeline.multimodal.samples import Dropped, MediaFile, Record
+from data_pipeline.multimodal.samples import Dropped, MediaFile, MediaRecord
 from data_pipeline.readers import names, remote, signatures, streams
 from data_pipeline.readers.found import RawFile
 from data_pipeline.readers.records import MAX_DOCUMENT_BYTES
@@ -25,7 +25,7 @@ Members = dict[str, tarfile.TarInfo]
 _TEXT_PARTS = ("txt", "json")
 
 
-def read_archive(source: MediaSource, file: RawFile, scratch: Path) -> Iterator[tuple[Record, list[bytes]]]:
+def read_archive(source: MediaSource, file: RawFile, scratch: Path) -> Iterator[tuple[MediaRecord, list[bytes]]]:
     """Each record, with the content of its media. A tar that is not whole raises a `UserError`."""
     try:
         with ExitStack() as stack:
@@ -35,9 +35,9 @@ def read_archive(source: MediaSource, file: RawFile, scratch: Path) -> Iterator[
             tar = stack.enter_context(tarfile.open(fileobj=stream, mode="r:", errors="replace"))
             for row, (key, members) in enumerate(_grouped(tar)):
                 try:
-                    yield _record(source, tar, Record(row, id=key), members)
+                    yield _record(source, tar, MediaRecord(row, id=key), members)
                 except Dropped as dropped:
-                    yield Record(row, id=key, fault=(dropped.reason, dropped.problem)), []
+                    yield MediaRecord(row, id=key, fault=(dropped.reason, dropped.problem)), []
     except UserError as error:
         raise UserError(f"{file.name}: {error}") from error
     except (tarfile.TarError, *streams.DAMAGE) as error:
@@ -93,7 +93,9 @@ def _shortened(name: str) -> Iterator[str]:
         yield (name := shorter)
 
 
-def _record(source: MediaSource, tar: tarfile.TarFile, record: Record, members: Members) -> tuple[Record, list[bytes]]:
+def _record(
+    source: MediaSource, tar: tarfile.TarFile, record: MediaRecord, members: Members
+) -> tuple[MediaRecord, list[bytes]]:
     fields = {}
     if "json" in members and (parsed := parse_whole(source.reading(), _text(source, tar, members["json"]))):
         if parsed.problem:

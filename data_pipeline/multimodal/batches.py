@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from data_pipeline.multimodal.encoder import IGNORED, Encoded
+from data_pipeline.multimodal.encoder import IGNORED, EncodedSample
 from data_pipeline.multimodal.processors import EncoderSpec, Vision
 
 
@@ -15,7 +15,7 @@ def aligned(lengths: Any, multiple: int) -> Any:
     return -(-lengths // multiple) * multiple
 
 
-def collate(rows: Sequence[Sequence[Encoded]], spec: EncoderSpec, width: int, align: int = 1) -> dict[str, Any]:
+def collate(rows: Sequence[Sequence[EncodedSample]], spec: EncoderSpec, width: int, align: int = 1) -> dict[str, Any]:
     """Each sample starts at a multiple of `align`. What is left of a row is a sequence of its own, without labels."""
     ids, labels = np.full((len(rows), width), spec.pad), np.full((len(rows), width), IGNORED)
     real, ends = np.zeros((len(rows), width), np.int64), [0]

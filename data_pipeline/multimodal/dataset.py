@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal import energon
-from data_pipeline.multimodal.encoder import Encoder
+from data_pipeline.multimodal.encoder import SampleEncoder
 from data_pipeline.multimodal.lengths import measure_shard
 from data_pipeline.multimodal.processors import EncoderSpec
 from data_pipeline.multimodal.samples import Sample
@@ -49,7 +49,7 @@ class MediaShards:
         """Of the source's `model.processor`, if it had one."""
         return load_manifest(self._folder / energon.ENCODER, EncoderSpec)
 
-    def lengths(self, encoder: Encoder) -> pa.Table:
+    def lengths(self, encoder: SampleEncoder) -> pa.Table:
         """As stored, if for this very encoder. Otherwise every sample's text is tokenized now."""
         if encoder.spec != self.spec:
             return pa.concat_tables(measure_shard(self._folder / shard.name, encoder.measure) for shard in self.shards)

@@ -29,7 +29,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedSample:
     input_ids: np.ndarray
     labels: np.ndarray
     tiles: list[np.ndarray]
@@ -40,7 +40,7 @@ class Encoded:
     """For each of those, its placeholders: how many of the encoder's 1,500 positions to keep."""
 
 
-class Encoder:
+class SampleEncoder:
     def __init__(self, spec: EncoderSpec) -> None:
         self.spec, self._chat = spec, Chat(spec)
         self.tokenizer, self.vocab_size = self._chat.tokenizer, self._chat.vocab_size
@@ -48,7 +48,7 @@ class Encoder:
         self.audio_token_id = self.tokenizer.token_to_id(AUDIO)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Encoder, (self.spec,)
+        return SampleEncoder, (self.spec,)
 
     def lay_out(self, sample: Sample) -> Layout:
         """A sample that is too long gets fewer tiles, and then loses the end of its text."""
@@ -80,7 +80,7 @@ class Encoder:
                 lengths.append(Length(len(layout.input_ids), sum(map(vision.tiling.count, layout.grids)), layout.fit))
         return lengths
 
-    def encode(self, sample: Sample, parts: dict[str, bytes]) -> Encoded:
+    def encode(self, sample: Sample, parts: dict[str, bytes]) -> EncodedSample:
         layout, tiles, features, lengths = self.lay_out(sample), [], [], []
         for part, grid in zip(sample.images, layout.grids, strict=True):
             # Each kind's decoders load at first use, so that measuring needs neither them nor PyTorch.
@@ -93,7 +93,7 @@ class Encoder:
             windows = np.split(decode_audio(parts[part], samples), range(WINDOW_SAMPLES, samples, WINDOW_SAMPLES))
             features += list(self._whisper(windows, sampling_rate=SAMPLE_RATE, return_tensors="np").input_features)
             lengths += [audio_tokens(len(window)) for window in windows]
-        return Encoded(layout.input_ids, layout.labels, tiles, features, lengths)
+        return EncodedSample(layout.input_ids, layout.labels, tiles, features, lengths)
 
     @cached_property
     def _whisper(self) -> Any:
@@ -102,6 +102,6 @@ class Encoder:
         return WhisperFeatureExtractor(feature_size=self.spec.mel_bins)
 
 
-def load_encoder(processor: str, **settings: Any) -> Encoder:
+def load_encoder(processor: str, **settings: Any) -> SampleEncoder:
     """`processor` is a hub name or a folder, and `settings` are those of a source's `model`."""
-    return Encoder(describe_processor(MediaModel(processor=str(processor), **settings), processor))
+    return SampleEncoder(describe_processor(MediaModel(processor=str(processor), **settings), processor))

@@ -9,7 +9,7 @@ from itertools import pairwise, takewhile
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.errors import UserError
 from data_pipeline.readers import names
-from data_pipeline.readers.found import Entry, Found, RawFile
+from data_pipeline.readers.found import Entry, FileTree, RawFile
 from data_pipeline.readers.listing import find
 from data_pipeline.readers.partitions import with_partitions
 
@@ -83,7 +83,7 @@ def _refuse_two_metadata_files(source: MediaSource, files: list[RawFile]) -> Non
             raise UserError(f"{source.path} has both {first} and {second}; remove or `exclude` one.")
 
 
-def _folder_of(path: str, found: Found) -> str:
+def _folder_of(path: str, found: FileTree) -> str:
     if found.named:
         return path.rpartition("/")[0]
     return path if os.path.isdir(path) else "/".join(takewhile(lambda part: not names.is_glob(part), path.split("/")))

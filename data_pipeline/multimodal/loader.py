@@ -12,7 +12,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.multimodal.batches import aligned, collate
 from data_pipeline.multimodal.dataset import MediaShards
-from data_pipeline.multimodal.encoder import IGNORED, Encoder
+from data_pipeline.multimodal.encoder import IGNORED, SampleEncoder
 from data_pipeline.multimodal.lengths import Fit
 from data_pipeline.multimodal.packing import shuffled_packs, slack_for
 from data_pipeline.progress import counted
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def media_loader(
     folder: str | os.PathLike[str],
-    encoder: Encoder | None = None,
+    encoder: SampleEncoder | None = None,
     *,
     split: str = "train",
     batch_size: int = 1,
@@ -43,7 +43,7 @@ def media_loader(
     `batch_size` counts one rank's rows: packs or, without `pack`, samples. `options` go to PyTorch's `DataLoader`.
     """
     shards = MediaShards(folder, split)
-    if not (encoder := encoder or (Encoder(shards.spec) if shards.spec else None)):
+    if not (encoder := encoder or (SampleEncoder(shards.spec) if shards.spec else None)):
         raise UserError(f"{folder} was built without `model.processor`; set that, or pass `load_encoder(...)`")
     room = encoder.spec.sequence_length
     if align < 1 or room % align or epochs < 1:
@@ -74,7 +74,7 @@ def _epoch(samples: np.ndarray, lengths: np.ndarray, room: int, pack: bool, rand
 @dataclass(frozen=True)
 class _Fetch:
     shards: MediaShards
-    encoder: Encoder
+    encoder: SampleEncoder
     rows: Ragged
     pack: bool
     align: int

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Example(Struct, frozen=True):
+class ShownSample(Struct, frozen=True):
     place: str
     turns: list[tuple[str, str]]
     """Each speaker, and the start of what they say."""
@@ -27,5 +27,5 @@ class Profile(Struct, frozen=True):
     """The same, were each sample padded to the sequence length."""
     problems: dict[str, list[str]]
     """The first few dropped records of each reason."""
-    examples: list[Example]
+    examples: list[ShownSample]
     plots: dict[str, bytes]

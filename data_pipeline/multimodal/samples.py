@@ -38,7 +38,7 @@ class MediaFile(Struct, frozen=True):
     stamp: str = ""
 
 
-class Record(Struct, frozen=True):
+class MediaRecord(Struct, frozen=True):
     row: int
     line: int | None = None
     id: str | None = None

@@ -21,10 +21,10 @@ from data_pipeline.multimodal.archives import read_archive
 from data_pipeline.multimodal.energon import sample_type_of
 from data_pipeline.multimodal.fields import excerpt
 from data_pipeline.multimodal.media import check_media, read_media
-from data_pipeline.multimodal.samples import SAMPLE_RATE, Dropped, Record, Sample
+from data_pipeline.multimodal.samples import SAMPLE_RATE, Dropped, MediaRecord, Sample
 from data_pipeline.multimodal.shards import ShardWriter
 from data_pipeline.multimodal.splits import split_of
-from data_pipeline.multimodal.summaries import FATES, Shard, Tally
+from data_pipeline.multimodal.summaries import FATES, Tally, TarShard
 from data_pipeline.multimodal.tasks import make_sample
 from data_pipeline.readers import remote
 from data_pipeline.readers.listing import RawFile
@@ -108,20 +108,20 @@ def summed(receipts: list[Tally]) -> Tally:
     )
 
 
-def _sample(task: ShardTask, record: Record, contents: list[bytes]) -> tuple[Sample, dict[str, bytes]]:
+def _sample(task: ShardTask, record: MediaRecord, contents: list[bytes]) -> tuple[Sample, dict[str, bytes]]:
     if record.fault:
         raise Dropped(*record.fault)
     media = [check_media(task.source, one.name, content) for one, content in zip(record.media, contents, strict=True)]
     return make_sample(task.source, task.file.name, record, media)
 
 
-def _records(task: ShardTask) -> Iterator[tuple[Record, list[bytes]]]:
+def _records(task: ShardTask) -> Iterator[tuple[MediaRecord, list[bytes]]]:
     if task.file.format == "tar":
         with task.work.scratch() as scratch:
             yield from read_archive(task.source, task.file, scratch.parent)
         return
     stored = read_table(task.work / "records" / f"{task.key}.parquet")["record"]
-    records = (msgspec.json.decode(record.as_py(), type=Record) for record in stored)
+    records = (msgspec.json.decode(record.as_py(), type=MediaRecord) for record in stored)
     if not remote.is_url(task.folder):
         yield from map(partial(_with_contents, task), records)
         return
@@ -129,7 +129,7 @@ def _records(task: ShardTask) -> Iterator[tuple[Record, list[bytes]]]:
         yield from ordered_map(threads, partial(_with_contents, task), records, ahead=_REQUESTS)
 
 
-def _with_contents(task: ShardTask, record: Record) -> tuple[Record, list[bytes]]:
+def _with_contents(task: ShardTask, record: MediaRecord) -> tuple[MediaRecord, list[bytes]]:
     """A file that cannot be read now fails the run: were it dropped, that would be remembered."""
     for media in record.media:
         if media.size > task.source.max_bytes:
@@ -163,7 +163,7 @@ class _GrowingShard(ExitStack):
         }
         self._fates.append(fate)
 
-    def store(self) -> Shard:
+    def store(self) -> TarShard:
         """Names it by its content, and notes that name in its records' fates."""
         index, size = self._writer.finish(), self.size
         self._stream.seek(0)
@@ -174,4 +174,6 @@ class _GrowingShard(ExitStack):
         self.close()
         for fate in self._fates:
             fate["shard"] = place.name
-        return Shard(place.name, self._split, len(self._writer), tar, StoredFile(len(index), checksum(BytesIO(index))))
+        return TarShard(
+            place.name, self._split, len(self._writer), tar, StoredFile(len(index), checksum(BytesIO(index)))
+        )

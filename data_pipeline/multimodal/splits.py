@@ -8,13 +8,13 @@ from itertools import accumulate
 import xxhash
 
 from data_pipeline.config.multimodal import MediaSource
-from data_pipeline.multimodal.samples import Record
+from data_pipeline.multimodal.samples import MediaRecord
 
 SPLITS = ("train", "val", "test")
 _WORDS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "dev": "val", "test": "test"}
 
 
-def split_of(source: MediaSource, file: str, record: Record, content: bytes) -> str:
+def split_of(source: MediaSource, file: str, record: MediaRecord, content: bytes) -> str:
     """`content` is the sample's first media file, so that all that is said of one picture stays on one side."""
     if source.split == "folders":
         folder = posixpath.dirname(record.media[0].name) if record.media else ""

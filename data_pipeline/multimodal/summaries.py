@@ -49,7 +49,7 @@ class Pairing(Struct, frozen=True):
     notices: list[str]
 
 
-class Shard(Struct, frozen=True):
+class TarShard(Struct, frozen=True):
     name: str
     """The fingerprint of its bytes, and `.tar`."""
     split: str
@@ -74,7 +74,7 @@ class Tally(Struct, frozen=True):
     problems: dict[str, list[str]]
     """The first few of each reason."""
     sample_types: list[str]
-    shards: list[Shard]
+    shards: list[TarShard]
 
 
 class MediaDataset(Struct, frozen=True):

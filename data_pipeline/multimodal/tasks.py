@@ -11,7 +11,7 @@ from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.multimodal.conversations import parse_turns, place_tags
 from data_pipeline.multimodal.fields import as_list, as_text, excerpt, has, take
 from data_pipeline.multimodal.listing import AUDIO_ENDINGS, IMAGE_ENDINGS, ending_of
-from data_pipeline.multimodal.samples import AUDIO, IMAGE, Dropped, Media, Origin, Record, Sample, Turn
+from data_pipeline.multimodal.samples import AUDIO, IMAGE, Dropped, Media, MediaRecord, Origin, Sample, Turn
 
 TEXT_FIELDS = ("text", "caption", "transcription", "sentence")
 PROMPTS = {
@@ -22,7 +22,9 @@ PROMPTS = {
 }
 
 
-def make_sample(source: MediaSource, file: str, record: Record, media: list[Media]) -> tuple[Sample, dict[str, bytes]]:
+def make_sample(
+    source: MediaSource, file: str, record: MediaRecord, media: list[Media]
+) -> tuple[Sample, dict[str, bytes]]:
     """The sample and its other parts. Raises `Dropped`."""
     parts = [f"{number}.{one.ending}" if number else one.ending for number, one in enumerate(media)]
     images = [(part, one.size) for part, one in zip(parts, media, strict=True) if one.size]

@@ -16,7 +16,7 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Found:
+class FileTree:
     files: dict[str, Entry] = field(default_factory=dict)
     """By name relative to the source, without hidden files and markers."""
     skipped: dict[str, str] = field(default_factory=dict)

@@ -22,7 +22,7 @@ from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import names, remote, streams
 from data_pipeline.readers.delta import LOG
-from data_pipeline.readers.found import Entry, Found, RawFile
+from data_pipeline.readers.found import Entry, FileTree, RawFile
 from data_pipeline.readers.saved_datasets import choose_split
 
 _OUR_FORMATS = ("json", "csv", "parquet", "arrow", "text")
@@ -33,7 +33,7 @@ _PIECE_ROWS = 64
 _END_OF_TAR = bytes(1024)
 
 
-def list_dataset(source: Reading, origin: str, on_disk: Found | None) -> tuple[list[RawFile], dict[str, str]]:
+def list_dataset(source: Reading, origin: str, on_disk: FileTree | None) -> tuple[list[RawFile], dict[str, str]]:
     """The split's files, and the skipped ones. `on_disk` is what a local folder holds, and None for the hub."""
     if on_disk and source.revision:
         raise UserError(f"{origin} is a local folder, so it takes no `revision`")
@@ -110,13 +110,15 @@ def _load_builder(origin: str, name: str | None, revision: str | None) -> datase
 _pinned_builder = functools.lru_cache(maxsize=4)(_load_builder)
 
 
-def _on_hub(builder: datasets.DatasetBuilder, paths: list[str]) -> Found:
+def _on_hub(builder: datasets.DatasetBuilder, paths: list[str]) -> FileTree:
     hub = fsspec.filesystem("hf")
     folders = {path.rpartition("/")[0] for path in paths}
     sizes = {f"hf://{info['name']}": info["size"] for folder in folders for info in hub.ls(folder, detail=True)}
     if any(f"/{LOG}/" in f"{path}/" for path in sizes):
         raise UserError(f"{builder.repo_id} is a Delta table; read it with `path: hf://datasets/{builder.repo_id}`")
-    return Found({path.removeprefix(f"{builder.base_path}/"): Entry(path, sizes[path], builder.hash) for path in paths})
+    return FileTree(
+        {path.removeprefix(f"{builder.base_path}/"): Entry(path, sizes[path], builder.hash) for path in paths}
+    )
 
 
 def _options(builder: datasets.DatasetBuilder) -> dict[str, object]:

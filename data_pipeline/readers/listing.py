@@ -12,7 +12,7 @@ import msgspec
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import local, names, remote, saved_datasets
-from data_pipeline.readers.found import Found, RawFile, origin_of
+from data_pipeline.readers.found import FileTree, RawFile, origin_of
 from data_pipeline.readers.logged_tables import apply_logs
 from data_pipeline.readers.partitions import stamp_of_bytes, with_partitions
 
@@ -65,7 +65,7 @@ def is_unchanged(source: Reading, file: RawFile) -> bool:
         return False
 
 
-def find(origin: str, source: Reading, output: str | None) -> Found:
+def find(origin: str, source: Reading, output: str | None) -> FileTree:
     """What is at a path or URL, but for output folders and the files that a table has dropped."""
     if remote.is_url(origin):
         found = remote.find(origin, output=output)
@@ -82,7 +82,7 @@ def is_on_hub(source: Reading) -> bool:
     return source.dataset is not None and not is_elsewhere
 
 
-def _sort_out(source: Reading, found: Found, wanted: Container[str]) -> tuple[list[RawFile], dict[str, str]]:
+def _sort_out(source: Reading, found: FileTree, wanted: Container[str]) -> tuple[list[RawFile], dict[str, str]]:
     files, skipped = [], dict(found.skipped)
     for name, entry in sorted(found.files.items()):
         why = (

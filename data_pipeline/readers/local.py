@@ -13,7 +13,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from data_pipeline.errors import UserError
 from data_pipeline.readers import names, outputs
-from data_pipeline.readers.found import Entry, Found
+from data_pipeline.readers.found import Entry, FileTree
 from data_pipeline.store.marker import SIGNS
 
 
@@ -22,7 +22,7 @@ def stamp(status: os.stat_result) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"
 
 
-def find(path: str, *, output: str | None = None, exclude: Sequence[str] = ()) -> Found:
+def find(path: str, *, output: str | None = None, exclude: Sequence[str] = ()) -> FileTree:
     try:
         root, pattern = _fixed_prefix(Path(path))
         real_output = Path(output).resolve() if output else None
@@ -35,7 +35,7 @@ def find(path: str, *, output: str | None = None, exclude: Sequence[str] = ()) -
         raise UserError(f"cannot list {error.filename or path}: {error.strerror}") from error
     if pattern or not stat.S_ISREG(status.st_mode):
         raise UserError(f"{path} is neither a folder nor a regular file")
-    return Found({root.name: Entry(str(root), status.st_size, stamp(status))}, named=True)
+    return FileTree({root.name: Entry(str(root), status.st_size, stamp(status))}, named=True)
 
 
 def _fixed_prefix(path: Path) -> tuple[Path, tuple[str, ...]]:
@@ -50,8 +50,8 @@ def _fixed_prefix(path: Path) -> tuple[Path, tuple[str, ...]]:
     return root, ()
 
 
-def _walk(root: Path, pattern: Sequence[str], output: Path | None, exclude: Sequence[str]) -> Found:
-    found = Found(root=str(root), pattern=pattern)
+def _walk(root: Path, pattern: Sequence[str], output: Path | None, exclude: Sequence[str]) -> FileTree:
+    found = FileTree(root=str(root), pattern=pattern)
     real_root = root.resolve()
     entered: dict[Path, str] = {}
     folders = deque([(str(root), "")])
@@ -95,7 +95,7 @@ def _walk(root: Path, pattern: Sequence[str], output: Path | None, exclude: Sequ
     return found
 
 
-def _add_file(found: Found, name: str, entry: os.DirEntry[str], output: Path | None) -> None:
+def _add_file(found: FileTree, name: str, entry: os.DirEntry[str], output: Path | None) -> None:
     if output and entry.is_symlink() and Path(entry.path).resolve().is_relative_to(output):
         return
     try:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import delta, names, remote
-from data_pipeline.readers.found import Found
+from data_pipeline.readers.found import FileTree
 
 # Each kind's folder at the top of a table, and a file in that. Delta is first, since it may write the others' too.
 _LOGS = {
@@ -32,7 +32,7 @@ class _Table(NamedTuple):
     folder: str
 
 
-def apply_logs(found: Found, origin: str, source: Reading) -> None:
+def apply_logs(found: FileTree, origin: str, source: Reading) -> None:
     """Moves the files that their table has dropped to `found.skipped`, and notes the others' `found.partitions`."""
     parquet = {
         name: entry.location
@@ -69,7 +69,7 @@ def apply_logs(found: Found, origin: str, source: Reading) -> None:
                     found.partitions[name] = present[path].partition
 
 
-def _check_none_is_missing(expected: list[str], found: Found, source: Reading, table: str) -> None:
+def _check_none_is_missing(expected: list[str], found: FileTree, source: Reading, table: str) -> None:
     for name in expected:
         is_wanted = names.matches(found.pattern, name.split("/")) and not names.why_excluded(name, source.exclude)
         if is_wanted and not found.named and name not in found.files:
@@ -82,7 +82,7 @@ def _check_none_is_missing(expected: list[str], found: Found, source: Reading, t
 class _Search:
     """Looks for the table above a file, and asks about each folder once."""
 
-    def __init__(self, origin: str, found: Found) -> None:
+    def __init__(self, origin: str, found: FileTree) -> None:
         self._found, self._is_local = found, not remote.is_url(origin)
         self.store = remote.connect("/" if self._is_local else origin)[0]
         self._least_depth = _HUB_DEPTH if origin.startswith("hf://") else 0 if "::" in origin else 1

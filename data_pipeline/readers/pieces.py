@@ -18,7 +18,7 @@ from data_pipeline.config.reading import Reading
 from data_pipeline.readers import json_records, records, streams
 from data_pipeline.readers.lines import line_batches
 from data_pipeline.readers.plain_text import set_aside
-from data_pipeline.readers.reader import Part, batches, json_batches, naming, streamed
+from data_pipeline.readers.reader import FilePart, batches, json_batches, naming, streamed
 from data_pipeline.readers.records import Batch, Record, strings
 
 # Encoding a batch takes many times its size in memory.
@@ -42,12 +42,12 @@ class BadRecord(Exception):
     """Its arguments are the row in the batch, the line in the batch or None, and the cause."""
 
 
-def read_pieces(source: Reading, part: Part, skip: int) -> Iterator[Pieces]:
+def read_pieces(source: Reading, part: FilePart, skip: int) -> Iterator[Pieces]:
     """A part's batches, but for the first `skip`. A null is an empty text."""
     return streamed(part, _pieces(source, part, skip))
 
 
-def _pieces(source: Reading, part: Part, skip: int) -> Generator[Pieces, None, None]:
+def _pieces(source: Reading, part: FilePart, skip: int) -> Generator[Pieces, None, None]:
     if part.file.format in ("jsonl", "json"):
         with streams.open_utf8(source, part.file) as stream:
             for values, are_lines in json_batches(part, stream, skip, BATCH_BYTES):
@@ -58,7 +58,7 @@ def _pieces(source: Reading, part: Part, skip: int) -> Generator[Pieces, None, N
         yield from map(_from_records, batches(source, part, skip))
 
 
-def read_lines(source: Reading, part: Part, skip: int) -> Iterator[Pieces]:
+def read_lines(source: Reading, part: FilePart, skip: int) -> Iterator[Pieces]:
     """Every line as a record, blank or not, with its line feed."""
     with naming(part.file), streams.open_utf8(source, part.file) as stream:
         for lines in islice(line_batches(stream, part.start, part.stop, BATCH_BYTES), skip, None):
@@ -70,7 +70,7 @@ def read_lines(source: Reading, part: Part, skip: int) -> Iterator[Pieces]:
             yield _single(texts, range(1, len(lines) + 1), len(lines))
 
 
-def count_lines(source: Reading, part: Part) -> int:
+def count_lines(source: Reading, part: FilePart) -> int:
     with naming(part.file), streams.open_utf8(source, part.file) as stream:
         return sum(map(len, line_batches(stream, part.start, part.stop)))
 
@@ -124,7 +124,7 @@ def _unusual_field(value: bytes, key: str, row: int, line: int | None) -> str | 
     return texts
 
 
-def _from_table(source: Reading, part: Part, skip: int) -> Iterator[Pieces]:
+def _from_table(source: Reading, part: FilePart, skip: int) -> Iterator[Pieces]:
     from data_pipeline.readers.columnar import open_table
     from data_pipeline.readers.tables import take_texts
 

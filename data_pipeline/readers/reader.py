@@ -32,7 +32,7 @@ _DAMAGE = (*streams.DAMAGE, pa.ArrowException, UnicodeError)
 T = TypeVar("T")
 
 
-class Part(msgspec.Struct, frozen=True):
+class FilePart(msgspec.Struct, frozen=True):
     """A piece of a file that a process can read without the others."""
 
     file: RawFile
@@ -42,26 +42,26 @@ class Part(msgspec.Struct, frozen=True):
     """Likewise, and exclusive. None is the end of the file."""
 
 
-def split(source: Reading, file: RawFile, size: int | None = None) -> list[Part]:
+def split(source: Reading, file: RawFile, size: int | None = None) -> list[FilePart]:
     """A file's parts, in order, of about `size` bytes (default: PART_BYTES). Small files are not opened."""
     with naming(file):
         cuts = [] if names.compression_of(file.name) else _cuts(source, file, size or PART_BYTES)
-    return [Part(file, start, stop) for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
+    return [FilePart(file, start, stop) for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
 
 
-def read(source: Reading, part: Part, *, skip: int = 0) -> Iterator[Batch]:
+def read(source: Reading, part: FilePart, *, skip: int = 0) -> Iterator[Batch]:
     """Streams a part's batches, but for the first `skip`. The source's `limit` is left to the caller."""
     found = streamed(part, batches(source, part, skip))
     return (with_fields(batch, part.file.fields, source) for batch in found) if part.file.fields else found
 
 
-def streamed(part: Part, items: Generator[T, None, None]) -> Iterator[T]:
+def streamed(part: FilePart, items: Generator[T, None, None]) -> Iterator[T]:
     """What is read from a part, with faults named.
 
     A large file that could not be cut has only one worker, so a thread reads the next batch while that works on this.
     """
     with naming(part.file), closing(items):
-        if part != Part(part.file) or part.file.size < AHEAD_BYTES:
+        if part != FilePart(part.file) or part.file.size < AHEAD_BYTES:
             yield from items
             return
         with ThreadPoolExecutor(1) as thread:
@@ -100,7 +100,7 @@ def _document_per(source: Reading) -> str:
     return source.document_per or ("line" if source.dataset else "file")
 
 
-def batches(source: Reading, part: Part, skip: int) -> Generator[Batch, None, None]:
+def batches(source: Reading, part: FilePart, skip: int) -> Generator[Batch, None, None]:
     file = part.file
     # The table readers are imported late, so that a worker on JSON Lines loads neither Parquet nor Arrow's kernels.
     if file.format in ("parquet", "arrow"):
@@ -120,7 +120,7 @@ def batches(source: Reading, part: Part, skip: int) -> Generator[Batch, None, No
             yield from _text_batches(source, part, stream, skip)
 
 
-def _text_batches(source: Reading, part: Part, stream: BinaryIO, skip: int) -> Iterator[Batch]:
+def _text_batches(source: Reading, part: FilePart, stream: BinaryIO, skip: int) -> Iterator[Batch]:
     kind = part.file.format
     if kind == "text":
         yield from read_text(stream, _document_per(source), part.start, part.stop, skip)
@@ -132,7 +132,7 @@ def _text_batches(source: Reading, part: Part, stream: BinaryIO, skip: int) -> I
 
 
 def json_batches(
-    part: Part, stream: BinaryIO, skip: int, size: int | None = None
+    part: FilePart, stream: BinaryIO, skip: int, size: int | None = None
 ) -> Iterator[tuple[list[bytes], bool]]:
     """Each batch's unparsed values, and whether they are the file's lines."""
     if part.start or _is_json_lines(part.file, stream):

@@ -13,7 +13,7 @@ import fsspec
 
 from data_pipeline.errors import UserError, how_to_install
 from data_pipeline.readers import local, names, outputs, signatures
-from data_pipeline.readers.found import Entry, Found
+from data_pipeline.readers.found import Entry, FileTree
 from data_pipeline.store.marker import SIGNS
 
 _CONTENT_KEYS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "sha", "CRC")
@@ -43,7 +43,7 @@ def describe(error: BaseException) -> str:
     return text[:400] or type(error).__name__
 
 
-def find(url: str, *, output: str | None = None) -> Found:
+def find(url: str, *, output: str | None = None) -> FileTree:
     with reaching(url):
         store, path = connect(url)
         store.invalidate_cache()  # For the backends that keep a cache whatever they are told.
@@ -54,7 +54,7 @@ def find(url: str, *, output: str | None = None) -> Found:
         if version:
             _check_whole(store, url)
         if info := _file_info(store, path):
-            return Found({path.rpartition("/")[2]: _entry(path, info, version)}, named=True)
+            return FileTree({path.rpartition("/")[2]: _entry(path, info, version)}, named=True)
         root, pattern = _fixed_prefix(store, path.rstrip("/"))
         listed = store.find(root, detail=True)
         if not listed and not store.exists(root):
@@ -63,7 +63,7 @@ def find(url: str, *, output: str | None = None) -> Found:
         present = connect(output)[1].rstrip("/") + "/" if output and same_store else None
         keys = {key: _parts(key.removeprefix(root)) for key in listed if not (present and key.startswith(present))}
         passed_over = _outputs(store, root, pattern, keys.values())
-    found = Found(root=root, pattern=pattern)
+    found = FileTree(root=root, pattern=pattern)
     for key, parts in keys.items():
         folder = posixpath.dirname(key)
         while len(folder) > len(root) and folder not in found.folders:

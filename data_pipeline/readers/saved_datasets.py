@@ -8,16 +8,16 @@ from typing import Any
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import remote
-from data_pipeline.readers.found import Found
+from data_pipeline.readers.found import FileTree
 
 _SPLITS, _STATE = "dataset_dict.json", "state.json"
 
 
-def is_saved_dataset(found: Found) -> bool:
+def is_saved_dataset(found: FileTree) -> bool:
     return _SPLITS in found.files or _STATE in found.files
 
 
-def saved_shards(source: Reading, origin: str, found: Found) -> set[str]:
+def saved_shards(source: Reading, origin: str, found: FileTree) -> set[str]:
     """The names of the wanted split's shards, all of which are there."""
     if source.name or source.revision:
         raise UserError(f"{origin} was written by `save_to_disk`, so it takes no `name` or `revision`")
@@ -46,7 +46,7 @@ def choose_split(source: Reading, splits: Collection[str]) -> str:
     return wanted
 
 
-def _load(origin: str, found: Found, name: str) -> Any:
+def _load(origin: str, found: FileTree, name: str) -> Any:
     location = found.files[name].location
     if not remote.is_url(origin):
         return json.loads(Path(location).read_bytes())

@@ -8,7 +8,7 @@ import msgspec
 from data_pipeline.config.reading import Reading
 from data_pipeline.readers import json_records
 from data_pipeline.readers.found import RawFile
-from data_pipeline.readers.reader import Part, read
+from data_pipeline.readers.reader import FilePart, read
 from data_pipeline.readers.records import Batch
 
 
@@ -26,7 +26,7 @@ def read_whole(source: Reading, file: RawFile) -> Iterator[WholeRecord]:
     """A table must have a column of text named `text_field`, by which its header is found. JSON may hold anything."""
     source = _without_text(source) if file.format in ("json", "jsonl") else source
     rows = lines = 0
-    for batch in read(source, Part(file)):
+    for batch in read(source, FilePart(file)):
         yield from _records(batch, source.text_field, rows, lines)
         rows, lines = rows + len(batch.table), lines + batch.lines
 

@@ -14,7 +14,7 @@ import numpy as np
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from data_pipeline.errors import UserError
-from data_pipeline.retro.encoders import Encoder, Text, choose_encoder, load_encoder
+from data_pipeline.retro.encoders import Text, VectorEncoder, choose_encoder, load_encoder
 from data_pipeline.retro.pooling import stated_length, stated_pooling
 from data_pipeline.scoring.batches import batched
 from data_pipeline.scoring.crew import Crew
@@ -70,7 +70,7 @@ class Embedder(ExitStack):
             probe = self._tokenized([PROBE_TEXT[:400], *PROBE_TEXT.split("\n\n")])
             with gpu_errors(folder):
                 first, self.width, reasons = choose_encoder(model, probe, pooling, precision, devices[0])
-                encoders = [first, *(Encoder(model, first.way, other) for other in devices[1:])]
+                encoders = [first, *(VectorEncoder(model, first.way, other) for other in devices[1:])]
         self.precision, self.device = first.way.precision, device if ":" in device else devices[0].type
         self.choice = choice_line(f"on {self.device} in {first.way.name}", reasons)
         self._name, self._budget = folder, batch_tokens(devices, model.config)
@@ -106,5 +106,5 @@ class Embedder(ExitStack):
         return [Text(row, np.array(own)) for row, own in enumerate(ids, first) if len(own) > special]
 
 
-def _embed_batch(encoder: Encoder, batch: list[Text]) -> tuple[list[int], np.ndarray]:
+def _embed_batch(encoder: VectorEncoder, batch: list[Text]) -> tuple[list[int], np.ndarray]:
     return [text.row for text in batch], encoder.vectors(batch).cpu().numpy()

@@ -63,7 +63,7 @@ def load_encoder(folder: str) -> tuple[PreTrainedModel, Any]:
     return model, tokenizer
 
 
-class Encoder:
+class VectorEncoder:
     """One way of running a model on one device. Many threads may use it."""
 
     def __init__(self, model: PreTrainedModel, way: Way, device: torch.device) -> None:
@@ -101,13 +101,13 @@ class Encoder:
 
 def choose_encoder(
     model: PreTrainedModel, probe: Sequence[Text], pooling: str, precision: str, device: torch.device
-) -> tuple[Encoder, int, list[str]]:
+) -> tuple[VectorEncoder, int, list[str]]:
     """The encoder, the width of its vectors, and why no faster one was chosen.
 
     The probe's texts differ in length, so padding is checked too.
     """
     try:
-        own = Encoder(model, Way(pooling, "fp32", swapped=False), torch.device("cpu"))
+        own = VectorEncoder(model, Way(pooling, "fp32", swapped=False), torch.device("cpu"))
         expected = torch.cat([own.vectors([text]) for text in probe])
     except Exception as error:  # Any architecture may be here, and each fails in its own way.
         raise UserError(f"The model {model.name_or_path} is not a text encoder: {first_line(error)}") from error
@@ -116,7 +116,7 @@ def choose_encoder(
     for kind in ["bf16", "fp32"] if try_bf16 and precision == "auto" else ["bf16" if try_bf16 else "fp32"]:
         for way in (Way(pooling, kind, swapped=True), Way(pooling, kind, swapped=False)):
             try:
-                encoder = Encoder(model, way, device)
+                encoder = VectorEncoder(model, way, device)
                 cosine = (encoder.vectors(probe).cpu() * expected).sum(1).min().item()
             except torch.OutOfMemoryError:
                 raise

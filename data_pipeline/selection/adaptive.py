@@ -29,7 +29,7 @@ HALF_WEIGHT_TOKENS = 48
 
 
 @dataclass(frozen=True)
-class Windows:
+class DocumentWindows:
     """All the windows of some documents, document by document."""
 
     document: np.ndarray
@@ -50,7 +50,7 @@ class Estimates:
 
 
 def score_adaptively(
-    windows: Windows,
+    windows: DocumentWindows,
     losses: Callable[[np.ndarray], np.ndarray],
     count: int,
     members: np.ndarray,
@@ -78,7 +78,7 @@ def score_adaptively(
         taken[unsettled] = np.minimum(total, taken + np.maximum(1, taken // 2))[unsettled]
 
 
-def _turns(windows: Windows, keys: np.ndarray, seed: int) -> np.ndarray:
+def _turns(windows: DocumentWindows, keys: np.ndarray, seed: int) -> np.ndarray:
     """Each window's place in its document's random order. A short last window is unlike the rest, and goes last."""
     chance = draw(keys[windows.document] ^ mix(windows.index.astype(np.uint64) + np.uint64(1)), seed, "windows")
     is_last = np.diff(windows.document, append=-1) != 0
@@ -87,7 +87,7 @@ def _turns(windows: Windows, keys: np.ndarray, seed: int) -> np.ndarray:
     return turn
 
 
-def _estimate(windows: Windows, loss: np.ndarray, scored: np.ndarray, count: int) -> Estimates:
+def _estimate(windows: DocumentWindows, loss: np.ndarray, scored: np.ndarray, count: int) -> Estimates:
     def total(values: np.ndarray, where: np.ndarray) -> np.ndarray:
         return np.bincount(windows.document[where], values[where], count)
 

@@ -17,7 +17,7 @@ from data_pipeline.training.cache import Arrays, Folder, cached
 from data_pipeline.training.dataset import GPTDataset
 from data_pipeline.training.indexed import IndexedDataset
 from data_pipeline.training.loops import blend_order, counted
-from data_pipeline.training.members import VERSION, Member, Part, shuffled_member
+from data_pipeline.training.members import VERSION, Member, SplitPart, shuffled_member
 from data_pipeline.training.options import Options, checked
 
 DEFAULT_SPLIT = "969,30,1"
@@ -78,7 +78,7 @@ def open_tokens(prefix: str, options: Options) -> IndexedDataset:
     return data
 
 
-def divided(datasets: Sequence[IndexedDataset], split: str, names: Sequence[str] = ()) -> list[list[Part]]:
+def divided(datasets: Sequence[IndexedDataset], split: str, names: Sequence[str] = ()) -> list[list[SplitPart]]:
     """For each split, its part of every dataset; nothing if it has no share."""
     try:
         shares = [float(share) for share in shares_in(split)]
@@ -87,7 +87,7 @@ def divided(datasets: Sequence[IndexedDataset], split: str, names: Sequence[str]
     edges = accumulate(normalized([*shares, 0, 0][:3]).tolist(), initial=0.0)
     named = list(zip(datasets, names or [data.prefix for data in datasets], strict=True))
     return [
-        [Part(data, range(round(low * len(data)), round(high * len(data))), which, name) for data, name in named]
+        [SplitPart(data, range(round(low * len(data)), round(high * len(data))), which, name) for data, name in named]
         if high > low
         else []
         for which, (low, high) in zip(SPLITS, pairwise(edges), strict=True)
@@ -101,7 +101,9 @@ def checked_sizes(samples: Sizes) -> list[int | None]:
     return [None if size is None else int(size) for size in samples]
 
 
-def build_split(parts: list[Part], weights: Sequence[float] | None, size: int | None, options: Options) -> GPTDataset:
+def build_split(
+    parts: list[SplitPart], weights: Sequence[float] | None, size: int | None, options: Options
+) -> GPTDataset:
     split = parts[0].split
     if len(parts) > MOST_MEMBERS:
         raise UserError(f"A blend may have {MOST_MEMBERS:,} datasets, and this one has {len(parts):,}")
@@ -121,7 +123,7 @@ def normalized(weights: Any) -> np.ndarray:
     return np.asarray(weights, np.float64) / np.sum(weights, dtype=np.float64)
 
 
-def _by_size(parts: list[Part], size: int | None, options: Options) -> tuple[list[Member], str, Arrays]:
+def _by_size(parts: list[SplitPart], size: int | None, options: Options) -> tuple[list[Member], str, Arrays]:
     with ThreadPoolExecutor(THREADS) as threads:
         members = list(threads.map(partial(shuffled_member, samples=None, options=options), parts))
     lengths = np.array([len(member) for member in members])
@@ -129,7 +131,9 @@ def _by_size(parts: list[Part], size: int | None, options: Options) -> tuple[lis
     return members, *_turns(lengths / max(total, 1), total if size is None else min(size, total), lengths, options)
 
 
-def _by_weight(parts: list[Part], shares: np.ndarray, size: int, options: Options) -> tuple[list[Member], str, Arrays]:
+def _by_weight(
+    parts: list[SplitPart], shares: np.ndarray, size: int, options: Options
+) -> tuple[list[Member], str, Arrays]:
     targets = [math.ceil(size * share) for share in shares]
     wanted = [math.ceil(target * (1 + options.mid_level_dataset_surplus)) for target in targets]
     with ThreadPoolExecutor(THREADS) as threads:

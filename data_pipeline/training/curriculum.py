@@ -21,7 +21,7 @@ from data_pipeline.training.blends import normalized
 from data_pipeline.training.cache import Arrays, cached
 from data_pipeline.training.dataset import GPTDataset
 from data_pipeline.training.loops import blend_order, counted, shuffle
-from data_pipeline.training.members import VERSION, Member, Part, laid_out, numbered
+from data_pipeline.training.members import VERSION, Member, SplitPart, laid_out, numbered
 from data_pipeline.training.options import Options
 
 Column = Callable[[str, str], np.ndarray]
@@ -38,7 +38,7 @@ class Phase(Section):
 
 
 def build_curriculum(
-    parts: list[Part],
+    parts: list[SplitPart],
     phases: Sequence[Phase],
     weights: Mapping[str, float],
     limits: Sequence[float],
@@ -64,7 +64,7 @@ def build_curriculum(
     return GPTDataset("train", members, options, fingerprint(name, [own.identity for own in members]), tuple(turns))
 
 
-def _shares(parts: list[Part], weights: Mapping[str, float], number: int) -> list[float]:
+def _shares(parts: list[SplitPart], weights: Mapping[str, float], number: int) -> list[float]:
     names = [part.name for part in parts]
     if unknown := [name for name in weights if name not in names]:
         raise UserError(f"Phase {number} weighs '{unknown[0]}', and the training sources are {', '.join(names)}")
@@ -87,7 +87,7 @@ def _turns(plan: list[tuple[list[float], int]]) -> Arrays:
 
 
 def _member(
-    part: Part, phases: Sequence[Phase], counts: list[int], column: Callable[[str], np.ndarray], options: Options
+    part: SplitPart, phases: Sequence[Phase], counts: list[int], column: Callable[[str], np.ndarray], options: Options
 ) -> Member:
     epochs, length, size = part.epochs_for(sum(counts), options), options.sequence_length, len(part.sequences)
     spans = list(pairwise(accumulate(counts, initial=0)))

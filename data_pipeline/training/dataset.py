@@ -17,7 +17,7 @@ from data_pipeline.training.options import Options
 
 
 @dataclass(frozen=True)
-class Windows:
+class ItemWindows:
     """What a batch of items is made of."""
 
     tokens: np.ndarray
@@ -66,12 +66,12 @@ class GPTDataset(BatchedDataset):
             batch["dataset_id"] = torch.from_numpy(np.array(members, np.int16))
         return batch
 
-    def windows(self, items: Items) -> Windows:
+    def windows(self, items: Items) -> ItemWindows:
         """The tokens of some items and the sequences that they come from, without PyTorch."""
         tokens, members, touched = self._gather(items)
         sequences = np.array([sequence for own in touched for sequence in own], np.int64)
         offsets = offsets_of(np.array([len(own) for own in touched], np.int64))
-        return Windows(tokens.astype(np.int64), np.array(members, np.int64), sequences, offsets)
+        return ItemWindows(tokens.astype(np.int64), np.array(members, np.int64), sequences, offsets)
 
     def _gather(self, items: Items) -> tuple[np.ndarray, list[int], list[list[int]]]:
         members, touched = [], []

@@ -20,7 +20,7 @@ SEPARATE_BELOW = 0.8
 
 
 @dataclass(frozen=True)
-class Part:
+class SplitPart:
     """The sequences of a dataset that belong to one split."""
 
     data: IndexedDataset
@@ -59,7 +59,7 @@ class Part:
 
 
 def laid_out(stream: np.ndarray) -> Arrays:
-    """The sequences of `Part.repeated`, and where each ends. Uses up `stream`."""
+    """The sequences of `SplitPart.repeated`, and where each ends. Uses up `stream`."""
     order = stream.astype(np.uint32)
     stream >>= 32
     return order, np.cumsum(stream, out=stream)
@@ -67,7 +67,7 @@ def laid_out(stream: np.ndarray) -> Arrays:
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    part: Part
+    part: SplitPart
     identity: str
     order: np.ndarray
     """The stream's sequences."""
@@ -101,7 +101,7 @@ def numbered(count: int) -> np.ndarray:
     return np.arange(count, dtype=np.uint32 if count < 2**32 else np.int64)
 
 
-def shuffled_member(part: Part, samples: int | None, options: Options) -> Member:
+def shuffled_member(part: SplitPart, samples: int | None, options: Options) -> Member:
     """In Megatron's order, with as many whole epochs as `samples` needs."""
     epochs = part.epochs_for(samples, options)
     count, rest = divmod(max(epochs * part.tokens - options.extra, 0), options.sequence_length)

@@ -22,7 +22,7 @@ from data_pipeline.training.blends import DEFAULT_SPLIT, Sizes, Splits, build_sp
 from data_pipeline.training.cache import Folder
 from data_pipeline.training.curriculum import Column, Phase, build_curriculum
 from data_pipeline.training.dataset import GPTDataset
-from data_pipeline.training.members import Part
+from data_pipeline.training.members import SplitPart
 from data_pipeline.training.options import Options, checked
 
 
@@ -73,7 +73,7 @@ def dataset_at(root: Place, prefix: str) -> Dataset:
 
 def _training_set(
     blend: Blend,
-    parts: list[Part],
+    parts: list[SplitPart],
     size: int | None,
     phases: Sequence[Mapping[str, Any]],
     column: Column,
@@ -99,13 +99,13 @@ def _training_set(
 
 
 def _blended(
-    blend: Blend, parts: list[Part], weights: list[float] | None, size: int | None, options: Options
+    blend: Blend, parts: list[SplitPart], weights: list[float] | None, size: int | None, options: Options
 ) -> GPTDataset:
     # In Megatron's per-split arguments, a lone prefix is no blend.
     return build_split(parts, None if len(parts) == 1 and _holds_out(blend) else weights, size, options)
 
 
-def _shares(blend: Blend, parts: list[Part]) -> dict[str, float]:
+def _shares(blend: Blend, parts: list[SplitPart]) -> dict[str, float]:
     shares = {source.source: source.share for source in blend.sources}
     return {part.name: shares[part.name] for part in parts}
 
@@ -114,7 +114,7 @@ def _holds_out(blend: Blend) -> bool:
     return any(source.split != "train" for source in blend.sources)
 
 
-def _parts(root: Place, blend: Blend, split: str | None, options: Options) -> list[list[Part]]:
+def _parts(root: Place, blend: Blend, split: str | None, options: Options) -> list[list[SplitPart]]:
     data = {source.source: open_tokens(str(root / source.prefix), options) for source in blend.sources}
     names = [source.source for source in blend.sources_for("train")]
     default = "100" if _holds_out(blend) else DEFAULT_SPLIT
@@ -123,7 +123,7 @@ def _parts(root: Place, blend: Blend, split: str | None, options: Options) -> li
         held = [source.source for source in blend.sources_for(which)]
         if own and held:
             raise UserError(f"split={split!r} gives a share to {which}, which has its own sources: {', '.join(held)}")
-        own += [Part(data[name], range(len(data[name])), which, name) for name in held]
+        own += [SplitPart(data[name], range(len(data[name])), which, name) for name in held]
     return parts
 
 

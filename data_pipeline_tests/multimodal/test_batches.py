@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.batches import model_inputs
-from data_pipeline.multimodal.encoder import IGNORED, Encoder, load_encoder
+from data_pipeline.multimodal.encoder import IGNORED, SampleEncoder, load_encoder
 from data_pipeline.multimodal.loader import media_loader
 from data_pipeline.multimodal.packing import greedy_knapsack, knapsack, shuffled_packs
 from data_pipeline_tests.multimodal.conftest import Media
@@ -95,7 +95,7 @@ def test_the_bounds_and_positions_of_a_packed_batch(built, align):
 
 
 def test_the_order_follows_the_seed_and_resumes(built, idefics, monkeypatch):
-    monkeypatch.setattr(Encoder, "measure", None)  # The stored lengths serve.
+    monkeypatch.setattr(SampleEncoder, "measure", None)  # The stored lengths serve.
     loader = media_loader(built.energon, epochs=2)
     order = keys_of(loader)
     assert sorted(order[:23]) == sorted(order[23:]) and order[:23] != order[23:]

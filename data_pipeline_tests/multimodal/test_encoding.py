@@ -16,10 +16,10 @@ from msgspec.structs import replace
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.batches import normalized
-from data_pipeline.multimodal.encoder import IGNORED, Encoder, load_encoder
+from data_pipeline.multimodal.encoder import IGNORED, SampleEncoder, load_encoder
 from data_pipeline.multimodal.lengths import Fit
 from data_pipeline.multimodal.media import check_media
-from data_pipeline.multimodal.samples import Record, Sample, Turn
+from data_pipeline.multimodal.samples import MediaRecord, Sample, Turn
 from data_pipeline.multimodal.tasks import make_sample
 from data_pipeline.tokenization.encoder import HARD_CASES, WORTH_CUTTING
 from data_pipeline_tests.multimodal.drawing import jpeg, picture, saved, tone, turns
@@ -29,7 +29,7 @@ SOURCE = MediaSource(kind="multimodal", path="any")
 
 def sample_of(said, *contents):
     media = [check_media(SOURCE, "file", content) for content in contents]
-    return make_sample(SOURCE, "any", Record(0, fields={"conversations": turns(*said)}), media)
+    return make_sample(SOURCE, "any", MediaRecord(0, fields={"conversations": turns(*said)}), media)
 
 
 def spelled(encoder, ids):
@@ -137,7 +137,7 @@ def test_a_long_sample_loses_tiles_then_text_and_never_half_an_image(encoder):
     sample, parts = sample_of(["What is this?", "a cat and a dog " * 5], jpeg(0, 64, 64))
     whole, seen = encoder.measure([sample])[0], {}
     for room in range(whole.tokens, 0, -3):
-        short = Encoder(replace(encoder.spec, sequence_length=room))
+        short = SampleEncoder(replace(encoder.spec, sequence_length=room))
         [length], encoded = short.measure([sample]), short.encode(sample, parts)
         seen[length.fit] = length.tiles
         assert (encoded.input_ids == short.image_token_id).sum() == 4 * len(encoded.tiles[0]) == 4 * length.tiles
@@ -180,6 +180,6 @@ def test_what_cannot_be_encoded_is_refused(encoder, idefics, tiny_model, tmp_pat
     ]:
         with pytest.raises(UserError, match=message):
             load_encoder(name, **settings)
-    forgetful = Encoder(replace(encoder.spec, template="{{ messages[-1].content[0].text }}"))
+    forgetful = SampleEncoder(replace(encoder.spec, template="{{ messages[-1].content[0].text }}"))
     with pytest.raises(UserError, match="loses, repeats or reorders"):
         forgetful.measure([sample_of(["a", "b"])[0]])

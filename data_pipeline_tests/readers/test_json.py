@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from data_pipeline.errors import UserError
 from data_pipeline.readers import records
 from data_pipeline.readers.listing import list_source
-from data_pipeline.readers.reader import Part, read, split
+from data_pipeline.readers.reader import FilePart, read, split
 from data_pipeline_tests.readers.reading import batches, json_lines, rows, source_of, texts, write
 
 DOCUMENTS = [f"document {number} é \u2028 \x85 \r\n" for number in range(1000)]
@@ -172,7 +172,7 @@ def test_only_json_lines_is_split_whatever_the_ending(tmp_path, small_limits):
     write(tmp_path / "lines.json", CLEAN)
     source = source_of(tmp_path)
     array, lines = list_source(source).files
-    assert split(source, array) == [Part(array)] and len(split(source, lines)) > 10
+    assert split(source, array) == [FilePart(array)] and len(split(source, lines)) > 10
     assert texts(source) == DOCUMENTS * 2
 
 

@@ -13,7 +13,7 @@ import pytest
 from data_pipeline.errors import UserError
 from data_pipeline.readers import records
 from data_pipeline.readers.listing import list_source
-from data_pipeline.readers.reader import Part, read, split
+from data_pipeline.readers.reader import FilePart, read, split
 from data_pipeline_tests.readers.reading import json_lines, rows, source_of, texts, write
 from data_pipeline_tests.readers.test_text import warc
 
@@ -45,7 +45,7 @@ def test_skipping_resumes_at_the_same_batch(mixed, small_limits, unit):
     for file in list_source(source).files:
         for part in split(source, file):
             whole = list(read(source, part))
-            sent = msgspec.json.decode(msgspec.json.encode(part), type=Part)
+            sent = msgspec.json.decode(msgspec.json.encode(part), type=FilePart)
             for skip in (1, 3, len(whole)):
                 assert list(read(source, sent, skip=skip)) == whole[skip:]
 
@@ -53,7 +53,7 @@ def test_skipping_resumes_at_the_same_batch(mixed, small_limits, unit):
 def test_reading_ahead_shows_no_fault_early_and_leaves_no_thread(tmp_path, small_limits):
     many = [f"{number:100}" for number in range(3000)]
     source = source_of(write(tmp_path / "a.jsonl.gz", gzip.compress(json_lines(many), 0) + b"?" * 9))
-    part, threads, found = Part(list_source(source).files[0]), threading.active_count(), []
+    part, threads, found = FilePart(list_source(source).files[0]), threading.active_count(), []
     with pytest.raises(UserError, match=r"a\.jsonl\.gz: cut short"):
         for batch in read(source, part):
             assert threading.active_count() == threads + 1
@@ -101,4 +101,4 @@ def test_small_files_are_split_without_being_opened(mixed):
     source = source_of(mixed)
     for file in list_source(source).files:
         (mixed / file.name).unlink()
-        assert split(source, file) == [Part(file)]
+        assert split(source, file) == [FilePart(file)]

@@ -14,7 +14,7 @@ import pytest
 from data_pipeline.errors import UserError
 from data_pipeline.readers import streams
 from data_pipeline.readers.listing import list_source
-from data_pipeline.readers.reader import Part, read
+from data_pipeline.readers.reader import FilePart, read
 from data_pipeline_tests.readers.reading import json_lines, rows, source_of, tar_of, texts, write
 
 DOCUMENTS = [f"café {random.Random(number).random()}" for number in range(1000)]
@@ -150,4 +150,4 @@ def test_a_file_that_shrinks_or_goes_after_listing_fails(tmp_path, change, messa
     (file,) = list_source(source).files
     change(source.path)
     with pytest.raises(UserError, match=rf"a\.jsonl: .*{message}"):
-        next(read(source, Part(file)))
+        next(read(source, FilePart(file)))

@@ -6,7 +6,7 @@ import pytest
 
 from data_pipeline.errors import UserError
 from data_pipeline.readers.listing import list_source
-from data_pipeline.readers.reader import Part, read, split
+from data_pipeline.readers.reader import FilePart, read, split
 from data_pipeline_tests.readers.reading import batches, rows, source_of, texts, write
 
 TEXT = "\n  one é\ntwo \x0c\u2028 too\n \n\nthree\n"
@@ -39,7 +39,7 @@ def test_lines_are_read_in_parts_with_the_batches_of_one_pass(tmp_path, small_li
     lines = ["é" * (number * 37 % 700) for number in range(100)]
     source = source_of(write(tmp_path / "a.txt", "\ufeff" + "\r\n".join(lines)), document_per="line")
     (file,) = list_source(source).files
-    assert len(split(source, file)) > 10 and batches(source) == list(read(source, Part(file)))
+    assert len(split(source, file)) > 10 and batches(source) == list(read(source, FilePart(file)))
     assert [(row["line"], row["text"]) for row in rows(source)] == [own for own in enumerate(lines, 1) if own[1]]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from data_pipeline.config.sampling import Sampling
-from data_pipeline.selection.adaptive import Windows, score_adaptively
+from data_pipeline.selection.adaptive import DocumentWindows, score_adaptively
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.reasons import KEPT
 from data_pipeline_tests.selection.test_rules import selected
@@ -17,7 +17,7 @@ class Simulated:
         document = np.repeat(np.arange(count), sizes)
         tokens = np.full(len(document), 511)
         tokens[np.cumsum(sizes) - 1] = chance.integers(1, 512, count)
-        self.windows = Windows(document, np.concatenate([np.arange(size) for size in sizes]), tokens)
+        self.windows = DocumentWindows(document, np.concatenate([np.arange(size) for size in sizes]), tokens)
         self.loss = tokens * (chance.normal(3.5, 0.5, count)[document] + chance.normal(0, 0.25, len(document)))
         self.lengths = np.bincount(document, tokens).astype(int)
         self.keys = chance.integers(2**64, size=count, dtype=np.uint64)

@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from data_pipeline.config.multimodal import MediaModel
 from data_pipeline.execution.shards import map_shards
-from data_pipeline.multimodal.encoder import Encoder
+from data_pipeline.multimodal.encoder import SampleEncoder
 from data_pipeline.multimodal.energon import ENCODER
 from data_pipeline.multimodal.lengths import Measure, estimate, measure_shard
 from data_pipeline.multimodal.processors import EncoderSpec, describe_processor
-from data_pipeline.multimodal.summaries import Shard
+from data_pipeline.multimodal.summaries import TarShard
 from data_pipeline.stages.multimodal.source import PROCESSOR_FILES, MediaContext
 from data_pipeline.store.manifests import load_manifest, require_manifest, save_manifest
 from data_pipeline.store.place import Place
@@ -37,7 +37,7 @@ def encoder_spec(context: MediaContext) -> EncoderSpec | None:
     )
 
 
-def measure(context: MediaContext, shards: list[Shard]) -> pa.Table:
+def measure(context: MediaContext, shards: list[TarShard]) -> pa.Table:
     """`LENGTHS`, in the order of the shards."""
     encoder_spec(context)
     stored = set(context.lengths.names())
@@ -58,4 +58,4 @@ def _measure_shard(task: _Task) -> int:
 
 @lru_cache(maxsize=1)
 def _measure_for(model: MediaModel, place: Place) -> Measure:
-    return Encoder(require_manifest(place, EncoderSpec)).measure if model.processor else partial(estimate, model)
+    return SampleEncoder(require_manifest(place, EncoderSpec)).measure if model.processor else partial(estimate, model)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from data_pipeline.errors import UserError
 from data_pipeline.multimodal.annotations import MediaFinder, read_annotations
-from data_pipeline.multimodal.samples import Record
+from data_pipeline.multimodal.samples import MediaRecord
 from data_pipeline.multimodal.sharding import PART_BYTES
 from data_pipeline.multimodal.splits import split_named_in
 from data_pipeline.multimodal.summaries import MediaPart, Pairing
@@ -42,7 +42,7 @@ def pair_records(context: MediaContext) -> Pairing:
     return Pairing(context.raw_state, name, parts, stamps, len(listing.media), fingerprint(listing.skipped), notices)
 
 
-def _runs(records: Iterable[Record]) -> Iterator[tuple[list[bytes], int]]:
+def _runs(records: Iterable[MediaRecord]) -> Iterator[tuple[list[bytes], int]]:
     """Runs of records as JSON, each with its size. Appending to a file moves no earlier boundary."""
     run, size = [], 0
     for record in records:

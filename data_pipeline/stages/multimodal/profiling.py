@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from data_pipeline.multimodal.lengths import Fit
 from data_pipeline.multimodal.packing import shuffled_packs
-from data_pipeline.multimodal.profile import Example, Profile
+from data_pipeline.multimodal.profile import Profile, ShownSample
 from data_pipeline.multimodal.samples import SAMPLE_RATE
 from data_pipeline.multimodal.shards import read_offsets, read_sample
-from data_pipeline.multimodal.summaries import Shard, Tally
+from data_pipeline.multimodal.summaries import Tally, TarShard
 from data_pipeline.stages.multimodal.source import MediaContext
 from data_pipeline.store.place import Place
 from data_pipeline.store.tables import read_groups
@@ -48,14 +48,14 @@ def make_profile(context: MediaContext, total: Tally, documents: Place, lengths:
     )
 
 
-def _example(context: MediaContext, shards: list[Shard], position: int, tokens: int, tiles: int) -> Example:
+def _example(context: MediaContext, shards: list[TarShard], position: int, tokens: int, tiles: int) -> ShownSample:
     for shard in shards:
         if position < shard.samples:
             break
         position -= shard.samples
     place = context.work / "shards" / shard.name
     key, sample, parts = read_sample(place, *read_offsets(place)[position : position + 2].tolist())
-    return Example(
+    return ShownSample(
         place=f"{sample.origin.file}, row {sample.origin.row}" if sample.origin else key,
         turns=[(turn.speaker, _start_of(turn.value)) for turn in sample.conversations[:TURNS_SHOWN]],
         pictures=[_picture(parts[part]) for part in sample.images[:PICTURES_SHOWN]],

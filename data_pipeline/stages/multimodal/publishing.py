@@ -11,7 +11,7 @@ from data_pipeline.formats.published import StoredFile
 from data_pipeline.multimodal import energon
 from data_pipeline.multimodal.lengths import LENGTHS, Fit
 from data_pipeline.multimodal.splits import SPLITS
-from data_pipeline.multimodal.summaries import FATES, MediaDataset, Pairing, Shard, Tally
+from data_pipeline.multimodal.summaries import FATES, MediaDataset, Pairing, Tally, TarShard
 from data_pipeline.stages.multimodal.measuring import encoder_spec, measure
 from data_pipeline.stages.multimodal.profiling import make_profile
 from data_pipeline.stages.multimodal.source import MediaContext
@@ -70,7 +70,7 @@ def write_dataset(context: MediaContext, pairing: Pairing, total: Tally, vouched
     )
 
 
-def _read_back(context: MediaContext, shards: list[Shard], vouched: set[str]) -> None:
+def _read_back(context: MediaContext, shards: list[TarShard], vouched: set[str]) -> None:
     """Checks the other shards, and discards those that have changed."""
     files = {name: file for shard in shards for name, file in shard.files.items() if name not in vouched}
     damaged = []
@@ -84,7 +84,9 @@ def _read_back(context: MediaContext, shards: list[Shard], vouched: set[str]) ->
         raise DamagedFile(f"{damaged[0]} has changed since it was written")
 
 
-def _documents(context: MediaContext, pairing: Pairing, shards: list[Shard], lengths: pa.Table) -> Iterator[pa.Table]:
+def _documents(
+    context: MediaContext, pairing: Pairing, shards: list[TarShard], lengths: pa.Table
+) -> Iterator[pa.Table]:
     """`position` counts through the shards, in the order in which Energon's metadata lists them."""
     starts = np.cumsum([0, *(shard.samples for shard in shards)]).tolist()
     upcoming = {

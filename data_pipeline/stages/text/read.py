@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from data_pipeline.execution.shards import map_shards
 from data_pipeline.progress import byte_size, counted, some
 from data_pipeline.readers.listing import RawFile
-from data_pipeline.readers.reader import Part, split
+from data_pipeline.readers.reader import FilePart, split
 from data_pipeline.stages.dataset import file_changes, place_as_set, refuse_vanished_files
 from data_pipeline.stages.provenance import StepState
 from data_pipeline.stages.step import Asset, Step
@@ -124,7 +124,7 @@ def _read_all(context: TextContext, known: dict[str, ReadFile]) -> Iterator[Read
     return (read.get(name) or known[key] for name, key in keys.items())
 
 
-def _task(context: TextContext, part: Part, key: str, limit: int | None) -> ReadTask:
+def _task(context: TextContext, part: FilePart, key: str, limit: int | None) -> ReadTask:
     text, personal = context.work / "text", context.curation.personal_data
     return ReadTask(context.source, part, key, limit, text, _receipts(context), personal)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.selection.adaptive import Estimates, Windows, score_adaptively
+from data_pipeline.selection.adaptive import DocumentWindows, Estimates, score_adaptively
 from data_pipeline.selection.documents import Blocks, Documents, with_delegates
 from data_pipeline.stages.step import Asset
 from data_pipeline.stages.text.column_steps import ColumnStep
@@ -94,7 +94,7 @@ class Score(ColumnStep[Scores]):
             windows, lengths = stretch.windows, stretch.documents["length"].to_numpy()
             if self.settings and self.settings.adaptive:
                 layout, losses = (
-                    Windows(windows.document, windows.index, windows.tokens),
+                    DocumentWindows(windows.document, windows.index, windows.tokens),
                     partial(model.losses, windows),
                 )
                 estimates = score_adaptively(

@@ -17,7 +17,7 @@ from data_pipeline.curation.personal_data import anonymous_records, without_addr
 from data_pipeline.errors import UserError
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.readers.listing import is_unchanged
-from data_pipeline.readers.reader import Part, read
+from data_pipeline.readers.reader import FilePart, read
 from data_pipeline.readers.records import Batch
 from data_pipeline.selection.reasons import Fault
 from data_pipeline.stages.text.results import Shard
@@ -41,7 +41,7 @@ class _Progress(msgspec.Struct):
 @dataclass(frozen=True)
 class ReadTask:
     source: Reading
-    part: Part
+    part: FilePart
     key: str
     limit: int | None
     text: Place

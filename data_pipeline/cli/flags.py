@@ -41,9 +41,13 @@ def reporting() -> Iterator[None]:
 
 
 def say_written(datasets: list["WrittenDataset"]) -> None:
-    for own in datasets:
-        amounts = counted(own.documents, "document"), counted(own.sequences, "sequence"), counted(own.tokens, "token")
-        say(f"{own.prefix}.bin and .idx: {', '.join(amounts)}")
+    for pair in datasets:
+        amounts = (
+            counted(pair.documents, "document"),
+            counted(pair.sequences, "sequence"),
+            counted(pair.tokens, "token"),
+        )
+        say(f"{pair.prefix}.bin and .idx: {', '.join(amounts)}")
 
 
 def eod_of(flags: Namespace, tokenizer: "MegatronTokenizer") -> int | None:

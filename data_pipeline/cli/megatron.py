@@ -66,7 +66,10 @@ def preprocess_nmt(arguments: Sequence[str]) -> None:
     with reporting():
         # Listed as JSON Lines, a file is cut into parts at its line ends whatever its name.
         sources = [source_of(path, flags.read, format="jsonl") for path in flags.input]
-        jobs = [tool.Job(prefix, own, parts_of(own)) for prefix, own in zip(flags.output_prefix, sources, strict=True)]
+        jobs = [
+            tool.Job(prefix, source, parts_of(source))
+            for prefix, source in zip(flags.output_prefix, sources, strict=True)
+        ]
         tool.check_aligned(jobs)
         say_written(tool.preprocess(jobs, Recipe(build_tokenizer(flags), by_line=True), _workers(flags)))
 
@@ -85,7 +88,7 @@ def merge(arguments: Sequence[str]) -> None:
 
 
 def _parse(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
-    """With the flags that both tokenizing commands take."""
+    """Parses the arguments, after adding the flags that both tokenizing commands take."""
     add_read_flag(parser)
     add = parser.add_argument
     add("--workers", type=positive, metavar="N", help="default: one for each core")

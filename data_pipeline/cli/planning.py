@@ -34,7 +34,9 @@ def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -
         say(f"{name}: {'; '.join(reasons) or 'up to date'}")
         if steps:
             say_table([("", asset, "; ".join(map(str, forecasts))) for asset, forecasts in steps.items()], "<<<")
-        if amounts := [each for forecasts in steps.values() for each in forecasts if isinstance(each, ToScore)]:
+        if amounts := [
+            forecast for forecasts in steps.values() for forecast in forecasts if isinstance(forecast, ToScore)
+        ]:
             to_score[name] = sum(amounts, ToScore())
         for notice in notices(source):
             say(f"  {notice}")

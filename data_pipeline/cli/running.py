@@ -46,7 +46,7 @@ def run_sources(config: Path, overrides: Sequence[str], names: list[str] | None)
 
 
 def sources_to_build(settings: Pipeline, names: list[str] | None) -> list[str]:
-    """By default all. A trial that is published aside takes only its own, since the others would be copied whole."""
+    """The named sources, or all. A trial published aside takes only its own: the others would be copied whole."""
     anyone = Context(settings, BLEND, open_output(settings.output))
     return chosen_sources(settings, names or (settings.trials if anyone.root != anyone.output else None))
 

@@ -70,7 +70,7 @@ class C4(Preset):
     min_sentences: Limit = 5
     min_prose_chars: Share | None = None
     languages: Names | None = ("en",)
-    """As for `gopher_quality`."""
+    """Documents in other languages are spared the rules that were made for English. `null` spares none."""
 
 
 class EvaluationSet(Reading):
@@ -103,7 +103,7 @@ class Decontaminate(Section):
 
     @model_validator(mode="after")
     def _tell_sets_apart(self) -> Self:
-        labels = [given.label for given in self.paths]
+        labels = [evaluation.label for evaluation in self.paths]
         for label in labels:
             if labels.count(label) > 1:
                 raise ValueError(f"two evaluation sets would both be called '{label}'; give one a `label`")

@@ -162,8 +162,8 @@ def _anchored(settings: Pipeline, base: Path) -> Pipeline:
         path, dataset = given.path and absolute(given.path), given.dataset and local_or_hub(given.dataset)
         curation = given.curation and given.curation.anchored(absolute)
         sampling = given.sampling and given.sampling.with_list_files(absolute)
-        own = {"curation": curation, "sampling": sampling, "signals": given.signals and signals(given.signals)}
-        return given.model_copy(update={"path": path, "dataset": dataset} | own)
+        sections = {"curation": curation, "sampling": sampling, "signals": given.signals and signals(given.signals)}
+        return given.model_copy(update={"path": path, "dataset": dataset} | sections)
 
     def signals(given: dict[str, Signal | None]) -> dict[str, Signal | None]:
         return {name: signal and signal.anchored(absolute) for name, signal in given.items()}

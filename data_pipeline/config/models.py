@@ -28,7 +28,7 @@ class Scoring(Section):
     model: Location = "HuggingFaceTB/SmolLM2-135M"
     """The reference causal language model: a Hugging Face name or a folder."""
     revision: str | None = None
-    """As for the tokenizer."""
+    """Branch, tag or commit on the hub. Whatever it means at first use stays pinned in the output folder."""
     window: Annotated[int, Field(ge=2)] = 1024
     """Tokens in one pass of the model, the start token included. Capped by the model's context."""
     overlap: NonNegativeInt = 0

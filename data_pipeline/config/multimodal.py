@@ -30,7 +30,7 @@ class MediaModel(Section):
     Without it, the report's lengths are estimates.
     """
     revision: str | None = None
-    """As for the tokenizer."""
+    """The processor's branch, tag or commit on the hub."""
     sequence_length: Count = 4096
     """Tokens in a pack, and the most in a sample."""
     max_tiles: Annotated[int, Field(ge=1, le=64)] | None = None
@@ -44,7 +44,7 @@ class MediaModel(Section):
     tokens_per_tile: PositiveInt | None = None
     """Default: the processor's, else 256."""
     mel_bins: PositiveInt = 80
-    """Of Whisper's features: 128 for large-v3."""
+    """The number of mel bins in Whisper's features: 128 for large-v3."""
 
 
 class MediaSource(Section):
@@ -74,11 +74,11 @@ class MediaSource(Section):
     split: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] | Literal["folders"] = (1.0, 0.0, 0.0)
     """Shares of train, val and test, as `98,1,1`; or `folders`, to go by the names in the files' paths."""
     max_bytes: Count = 100_000_000
-    """Of one media file."""
+    """The largest size of one media file."""
     max_pixels: Annotated[Count, Field(le=178_000_000)] = 120_000_000
-    """Of one image. Pillow opens none beyond the upper bound."""
+    """The largest size of one image. Pillow opens none beyond the upper bound."""
     max_seconds: PositiveFloat = 600.0
-    """Of one recording."""
+    """The greatest length of one recording."""
     max_unreadable: Share = 0.001
     """Fail if more than this share of the records cannot be parsed."""
     max_dropped: Share = 1.0
@@ -109,7 +109,7 @@ class MediaSource(Section):
         return self
 
     def reading(self) -> Reading:
-        """For the readers of text, which parse the annotation files. A table's file names stand in for its text."""
+        """The settings for the readers that parse annotation files. A table's file names stand in for its text."""
         return Reading(**self.model_dump(include=_OF_READING), text_field=self.media_field or "file_name")
 
     def options(self) -> dict[str, Any]:

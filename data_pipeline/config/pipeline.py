@@ -47,7 +47,7 @@ class Pipeline(Section):
     schedule: str | None = None
     """A cron expression, in UTC: at these times, build the sources that are out of date."""
     sources: dict[str, Source]
-    """Those of text."""
+    """The sources of text."""
     multimodal_sources: dict[str, MediaSource] = Field(default_factory=dict)
     """Users write these under `sources` too, with `kind: multimodal`."""
     _folder: Path = PrivateAttr(default_factory=Path.cwd)
@@ -59,9 +59,11 @@ class Pipeline(Section):
         if not (isinstance(given, dict) and isinstance(sources := given.get("sources"), dict)):
             return given
         media = {
-            name: own for name, own in sources.items() if isinstance(own, dict) and own.get("kind") == "multimodal"
+            name: source
+            for name, source in sources.items()
+            if isinstance(source, dict) and source.get("kind") == "multimodal"
         }
-        text = {name: own for name, own in sources.items() if name not in media and own is not None}
+        text = {name: source for name, source in sources.items() if name not in media and source is not None}
         if not media:
             return given | {"sources": text}
         return (
@@ -87,10 +89,10 @@ class Pipeline(Section):
         for split in {source.use_for for source in sources.values()}:
             weights = {name: source.weight for name, source in sources.items() if source.use_for == split}
             unweighted = [name for name, weight in weights.items() if weight is None]
-            given = sum(weight or 0 for weight in weights.values())
-            if unweighted and given > 1 - 1e-9:
+            total = sum(weight or 0 for weight in weights.values())
+            if unweighted and total > 1 - 1e-9:
                 raise ValueError(
-                    f"the weights add up to {given:g}, which leaves no share for {', '.join(unweighted)}; "
+                    f"the weights add up to {total:g}, which leaves no share for {', '.join(unweighted)}; "
                     "give every source a weight, or keep the sum below 1"
                 )
         if sources and all(source.use_for != "train" for source in sources.values()):
@@ -113,7 +115,7 @@ class Pipeline(Section):
 
     @property
     def source_names(self) -> list[str]:
-        """Of both kinds."""
+        """The names of the text sources and of the multimodal ones."""
         return [*self.sources, *self.multimodal_sources]
 
     @property
@@ -136,23 +138,27 @@ class Pipeline(Section):
         return [name for name, source in self.sources.items() if source.use_for != "train"]
 
     def exports_for(self, source: str) -> Exports:
-        own = self.sources[source].exports
-        return Exports() if own is None else self.exports.overridden(own)
+        overrides = self.sources[source].exports
+        return Exports() if overrides is None else self.exports.overridden(overrides)
 
     def curation_for(self, source: str) -> Curation:
         """A held-out source inherits no step that drops documents, so that it is the same for every selection."""
-        own, personal = self.sources[source], Curation(personal_data=self.curation.personal_data)
-        if own.curation is None:
+        entry, personal = self.sources[source], Curation(personal_data=self.curation.personal_data)
+        if entry.curation is None:
             return personal
-        return (self.curation if own.use_for == "train" else personal).overridden(own.curation)
+        return (self.curation if entry.use_for == "train" else personal).overridden(entry.curation)
 
     def sampling_for(self, source: str) -> Sampling:
         """A held-out source inherits no rule, so that it is the same for every selection."""
-        own = self.sources[source]
-        if own.sampling is None:
+        entry = self.sources[source]
+        if entry.sampling is None:
             return self.sampling.without_rules()
-        return (self.sampling if own.use_for == "train" else self.sampling.without_rules()).overridden(own.sampling)
+        return (self.sampling if entry.use_for == "train" else self.sampling.without_rules()).overridden(entry.sampling)
 
     def signals_for(self, source: str) -> dict[str, Signal]:
-        own = self.sources[source].signals
-        return {} if own is None else {name: signal for name, signal in sorted((self.signals | own).items()) if signal}
+        overrides = self.sources[source].signals
+        return (
+            {}
+            if overrides is None
+            else {name: signal for name, signal in sorted((self.signals | overrides).items()) if signal}
+        )

@@ -16,24 +16,24 @@ class Retro(Section):
     split: str | None = None
     """Shares of train, valid and test, such as `98,1,1`. Default: as for `open_gpt_datasets`."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 1234
-    """Of the samples' order."""
+    """The seed of the samples' order."""
     train_samples: Count | None = None
     """Default: the blend's tokens."""
     valid_samples: CountOrZero | None = None
     """Default: each sample once."""
     test_samples: CountOrZero | None = None
-    """Likewise."""
+    """Default: each sample once."""
     chunk_length: PositiveInt = 64
     neighbors: Annotated[int, Field(ge=1, le=1000)] = 2
     """For each chunk of a sample."""
     model: Location = "sentence-transformers/all-MiniLM-L6-v2"
     """The encoder that embeds chunks: a Hugging Face name or a folder."""
     revision: str | None = None
-    """As for the tokenizer."""
+    """The encoder's branch, tag or commit on the hub."""
     pooling: Literal["auto", "mean", "cls", "last"] = "auto"
     """`auto` follows a Sentence Transformers model's own files, and takes the mean for any other."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """As for scoring."""
+    """The precision in which the encoder runs."""
     index: Annotated[str, Field(min_length=1)] | None = None
     """A FAISS factory string. Default: chosen from the number of chunks."""
     nprobe: PositiveInt | None = None

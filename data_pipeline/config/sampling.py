@@ -79,7 +79,7 @@ class ColumnBounds(Section):
 
     @property
     def lists(self) -> dict[str, tuple[str, ...] | str]:
-        """Those of `in` and `not_in` that are set, by attribute."""
+        """The lists `in` and `not_in` that are set, by attribute."""
         return {side: given for side in ("in_", "not_in") if (given := getattr(self, side)) is not None}
 
     @property

@@ -15,8 +15,8 @@ _CAPITALS, _SMALL = string.ascii_uppercase.encode(), string.ascii_lowercase.enco
 
 
 def languages(texts: Sequence[str]) -> pa.Table:
-    found = [_detector().detect(_in_usual_case(_spaced(_sample(text))))[0] for text in texts]
-    codes, scores = [best["lang"] for best in found], [best["score"] for best in found]
+    guesses = [_detector().detect(_in_usual_case(_spaced(_sample(text))))[0] for text in texts]
+    codes, scores = [best["lang"] for best in guesses], [best["score"] for best in guesses]
     return pa.table({"language": pa.array(codes, pa.string()), "language_score": pa.array(scores, pa.float64())})
 
 

@@ -20,7 +20,7 @@ WORDS = 5
 HASHES = 128
 BINS = 1024
 WIDTH = HASHES + BINS // 8
-"""Of a signature, in uint16."""
+"""The width of a signature, in uint16."""
 
 # Each pair gives a permutation of the 32-bit numbers: x * odd factor + term.
 _FACTORS, _TERMS = (
@@ -33,11 +33,11 @@ _LOW_BITS = np.uint64(0x5555555555555555)
 
 def signatures(texts: Sequence[str]) -> np.ndarray:
     """uint16, shaped (texts, WIDTH). A text with neither word nor symbol gets zeros, which match nothing."""
-    found = np.zeros((len(texts), WIDTH), np.uint16)
-    for text, signature in zip(texts, found, strict=True):
+    rows = np.zeros((len(texts), WIDTH), np.uint16)
+    for text, signature in zip(texts, rows, strict=True):
         if len(hashes := shingles_with_symbols(text, WORDS)):
             _sign(hashes, _FACTORS, _TERMS, signature)
-    return found
+    return rows
 
 
 def signature_column(texts: Sequence[str]) -> pa.Array:

@@ -48,7 +48,7 @@ def presets_of(curation: Curation) -> dict[str, Preset]:
 
 
 def languages_of(preset: Preset) -> tuple[str, ...] | None:
-    """Those to which all of its rules apply. None: every language."""
+    """The languages to which all of the preset's rules apply. None: every language."""
     return getattr(preset, "languages", None)
 
 

@@ -93,7 +93,7 @@ def repeated_characters(hashes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
     Then for n of 5 to 10, the characters in the n-grams that occurred before, none counted twice.
     """
-    found = np.zeros(9)
+    characters = np.zeros(9)
     size = 4
     while size < 1.5 * len(hashes):
         size *= 2
@@ -113,11 +113,11 @@ def repeated_characters(hashes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
             if counts[slot] == 1:
                 firsts[slot] = at
             elif n > 4:
-                found[n - 2] += lengths[at : at + n].sum()
+                characters[n - 2] += lengths[at : at + n].sum()
                 resume = at + n
             elif counts[slot] > most or (counts[slot] == most and firsts[slot] < earliest):
                 most, earliest = counts[slot], firsts[slot]
-                found[n - 2] = most * (lengths[at : at + n].sum() + n - 1)
-        if not found[n - 2]:  # Then no longer n-gram repeats either.
+                characters[n - 2] = most * (lengths[at : at + n].sum() + n - 1)
+        if not characters[n - 2]:  # Then no longer n-gram repeats either.
             break
-    return found
+    return characters

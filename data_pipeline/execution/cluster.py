@@ -65,7 +65,7 @@ def connect(cluster: Cluster) -> None:
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """For a head node that listens on loopback, admits only its owner, and calls nobody."""
+    """The environment for a head node that listens on loopback, admits only its owner, and calls nobody."""
     # Even with usage statistics off, a head asks the cloud's metadata service where it is, unless it finds this file.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {
@@ -82,15 +82,15 @@ def _start() -> None:
         raise UserError(
             "Ray was imported too early to keep a cluster on loopback. Call ray.init(), or set RAY_ADDRESS."
         )
-    own, home = str(Path.home()), Path(tempfile.mkdtemp(prefix="data-pipeline-ray-"))
+    real_home, home = str(Path.home()), Path(tempfile.mkdtemp(prefix="data-pipeline-ray-"))
     atexit.register(shutil.rmtree, home, ignore_errors=True)
     os.environ.update(private_environment(home))
     try:
         import ray  # Only now: it reads those settings when imported.
 
-        ray.init("local", include_dashboard=False, runtime_env={"env_vars": {"HOME": own}}, **_QUIET)
+        ray.init("local", include_dashboard=False, runtime_env={"env_vars": {"HOME": real_home}}, **_QUIET)
     finally:
-        os.environ["HOME"] = own
+        os.environ["HOME"] = real_home
 
 
 def _join(address: str) -> None:
@@ -132,7 +132,7 @@ def uses_gpus(device: str) -> bool:
 def capacity(resource: str, amount: int) -> int:
     """How many pieces of work that each need so much can run at once. Where none can, Ray would wait for ever."""
     offered = [int(resources.get(resource, 0)) for resources in live_nodes().values()]
-    if not (count := sum(own // amount for own in offered)):
+    if not (count := sum(on_node // amount for on_node in offered)):
         raise UserError(
             f"The work needs a Ray node with {amount} {resource}, and the largest that is alive has "
             f"{max(offered, default=0)}. Add a node, or ask for less. Finished work is kept."
@@ -144,8 +144,10 @@ def capacity(resource: str, amount: int) -> int:
 def on_a_node(cluster: Cluster) -> Iterator[None]:
     """Surrounds a worker's work. Its errors say on which node they arose."""
     try:
-        if (own := version("data-pipeline")) != cluster.version:
-            raise UserError(f"data-pipeline is version {own} there, and {cluster.version} where the run was started")
+        if (installed := version("data-pipeline")) != cluster.version:
+            raise UserError(
+                f"data-pipeline is version {installed} there, and {cluster.version} where the run was started"
+            )
         for path in cluster.shared:
             if "://" not in path and not os.path.exists(path) and not next(glob.iglob(path, recursive=True), None):
                 raise UserError(

@@ -29,10 +29,10 @@ dataset_info:
 _MISFITS = (pa.ArrowException, OverflowError)
 
 
-def meta_of(fields: Meta, own: Meta) -> Meta:
-    """A record's other fields, with those of its own `meta` among them, after `own`. A clash loses neither value."""
+def meta_of(fields: Meta, added: Meta) -> Meta:
+    """A record's other fields, with those of its own `meta` among them, after `added`. A clash loses neither value."""
     nested = fields.pop("meta") if isinstance(fields.get("meta"), dict) else {}
-    meta = dict(own)
+    meta = dict(added)
     for key, value in (*nested.items(), *fields.items()):
         while key in meta and meta[key] != value:
             key = f"input_{key}"
@@ -45,10 +45,10 @@ def types_of(metas: list[Meta]) -> Types:
     return {key: _type_of([meta.get(key) for meta in metas]) for key in keys}
 
 
-def unified(found: Iterable[Types]) -> Types:
+def unified(all_types: Iterable[Types]) -> Types:
     types: Types = {}
-    for own in found:
-        types = _limited(types | {key: _common(types.get(key, kind), kind) for key, kind in own.items()})
+    for more in all_types:
+        types = _limited(types | {key: _common(types.get(key, kind), kind) for key, kind in more.items()})
     return types
 
 

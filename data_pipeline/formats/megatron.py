@@ -35,9 +35,9 @@ BLOCK_ROWS = 1 << 20
 class Index:
     dtype: np.dtype
     lengths: np.ndarray
-    """Of each sequence, in tokens."""
+    """The length of each sequence, in tokens."""
     starts: np.ndarray
-    """Of each sequence, in bytes."""
+    """The start of each sequence, in bytes."""
     documents: np.ndarray
     """Document i owns the sequences from `documents[i]` up to `documents[i + 1]`."""
     modes: np.ndarray | None
@@ -112,9 +112,9 @@ def parse_index(content: bytes | mmap.mmap) -> Index:
     documents = np.frombuffer(content, "<i8", boundaries, HEADER.size + 12 * sequences)
     end = 0
     for at in range(0, sequences, BLOCK_ROWS):
-        own = lengths[at : at + BLOCK_ROWS]
-        offsets = end + offsets_of(own) * dtype.itemsize
-        if own.min() < 0 or not np.array_equal(starts[at : at + BLOCK_ROWS], offsets[:-1]):
+        block_lengths = lengths[at : at + BLOCK_ROWS]
+        offsets = end + offsets_of(block_lengths) * dtype.itemsize
+        if block_lengths.min() < 0 or not np.array_equal(starts[at : at + BLOCK_ROWS], offsets[:-1]):
             raise ValueError("its sequences do not follow one another")
         end = offsets[-1]
     ascending = all(
@@ -146,5 +146,5 @@ def read_sequences(stream: BinaryIO, index: Index) -> Iterator[Ragged]:
     for at in range(0, len(index.lengths), BLOCK_ROWS):
         offsets = offsets_of(index.lengths[at : at + BLOCK_ROWS])
         for run in greedy_runs(offsets, READ_BYTES // index.dtype.itemsize):
-            own = offsets[run.start : run.stop + 1] - offsets[run.start]
-            yield Ragged(np.frombuffer(stream.read(int(own[-1]) * index.dtype.itemsize), index.dtype), own)
+            bounds = offsets[run.start : run.stop + 1] - offsets[run.start]
+            yield Ragged(np.frombuffer(stream.read(int(bounds[-1]) * index.dtype.itemsize), index.dtype), bounds)

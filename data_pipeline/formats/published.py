@@ -70,7 +70,7 @@ class Ingredient(Struct, frozen=True):
     documents: int
     tokens: int
     share: float
-    """Of the tokens that a trainer draws for this source's split."""
+    """This source's share of the tokens that a trainer draws for its split."""
     epochs: float
     """Passes over this source in training."""
     split: str = "train"
@@ -88,7 +88,7 @@ class Blend(Struct, frozen=True):
     """What the training sources hold."""
     sources: list[Ingredient]
     token_budget: int | None = None
-    """As set."""
+    """The value of the setting `blend.token_budget`."""
     per_split_data_args: str = PER_SPLIT_DATA_ARGS
 
     @property

@@ -22,9 +22,9 @@ _HEADER = struct.Struct("<QQQ")
 class Chunk:
     sequences: Ragged
     counts: np.ndarray
-    """Of each document's sequences."""
+    """The number of sequences in each document."""
     lines: int
-    """Of the input."""
+    """The number of lines of the input that it covers."""
 
 
 def save_chunk(place: Place, chunk: Chunk) -> None:

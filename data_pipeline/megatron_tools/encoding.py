@@ -90,8 +90,8 @@ def encode_part(task: Task) -> EncodedChunks:
 
 def hand_of(chunk: Chunk, hand: int, hands: int) -> Chunk:
     """Its documents `hand`, `hand + hands` and so on, which `_encode` has put side by side."""
-    each, extra = divmod(len(chunk.counts), hands)
-    start, stop = (number * each + min(number, extra) for number in (hand, hand + 1))
+    per_hand, extra = divmod(len(chunk.counts), hands)
+    start, stop = (number * per_hand + min(number, extra) for number in (hand, hand + 1))
     first, last = offsets_of(chunk.counts)[[start, stop]]
     return Chunk(sliced(chunk.sequences, first, last), chunk.counts[start:stop], 0)
 

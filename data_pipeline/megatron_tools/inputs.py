@@ -27,7 +27,7 @@ def in_flags(message: str) -> str:
     """A message that names settings of the pipeline, with these commands' flags instead."""
     for setting, flag in {"`text_field`": "--json-keys", "`path`": "--input", "execution.workers": "--workers"}.items():
         message = message.replace(setting, flag)
-    return _SETTING.sub(lambda found: f"--read {found[1]}={found[2] or '...'}", message)
+    return _SETTING.sub(lambda match: f"--read {match[1]}={match[2] or '...'}", message)
 
 
 def source_of(path: str, given: list[str], **defaults: str) -> Reading:

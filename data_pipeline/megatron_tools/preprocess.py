@@ -64,8 +64,10 @@ def preprocess(jobs: Sequence[Job], recipe: Recipe, workers: Workers) -> list[Wr
 def check_aligned(jobs: Sequence[Job]) -> None:
     counts = [sum(count_lines(job.source, part) for part in job.parts) for job in jobs] if len(jobs) > 1 else []
     if len(set(counts)) > 1:
-        found = ", ".join(f"{job.source.path} has {counted(n, 'line')}" for job, n in zip(jobs, counts, strict=True))
-        raise UserError(f"The files are not aligned: {found}.")
+        described = ", ".join(
+            f"{job.source.path} has {counted(n, 'line')}" for job, n in zip(jobs, counts, strict=True)
+        )
+        raise UserError(f"The files are not aligned: {described}.")
 
 
 def _write_all(works: dict[Place, Job], recipe: Recipe, workers: Workers) -> list[WrittenDataset]:
@@ -144,9 +146,9 @@ def _join(dataset: NewDataset, places: Iterable[Place], recipe: Recipe) -> None:
 def _append(dataset: NewDataset, place: Place, recipe: Recipe, hand: int) -> int:
     """Appends one hand of a chunk, and returns the number of documents in all of its hands."""
     chunk = load_chunk(place, recipe.tokenizer.spec.dtype)
-    own = hand_of(chunk, hand % recipe.hands, recipe.hands)
-    dataset.tokens.write(own.sequences.values.data)
-    dataset.index.add(own.sequences.lengths, np.cumsum(own.counts))
+    share = hand_of(chunk, hand % recipe.hands, recipe.hands)
+    dataset.tokens.write(share.sequences.values.data)
+    dataset.index.add(share.sequences.lengths, np.cumsum(share.counts))
     if recipe.hands == 1:  # A hand's share is too little to be worth a trip to the disk.
         dataset.write_behind()
     return len(chunk.counts)

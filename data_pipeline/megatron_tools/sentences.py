@@ -65,11 +65,11 @@ def splitter_of(punkt: Punkt) -> Callable[[str], list[str]]:
     model.ortho_context.update(punkt.orthography)
     rules = KeepingNewlines() if punkt.keep_newlines else PunktLanguageVars()
     split = Splitter(model, lang_vars=rules).tokenize
-    return lambda text: [found for at in range(0, len(text), STRETCH) for found in split(text[at : at + STRETCH])]
+    return lambda text: [sentence for at in range(0, len(text), STRETCH) for sentence in split(text[at : at + STRETCH])]
 
 
 def split_sentences(pieces: Pieces, split: Callable[[str], list[str]]) -> Pieces:
-    found = list(map(split, pieces.texts.to_pylist()))
-    counts = np.diff(offsets_of(np.array(list(map(len, found))))[offsets_of(pieces.counts)])
-    texts = strings([sentence.encode() for sentence in chain.from_iterable(found)], pa.large_string())
+    sentences = list(map(split, pieces.texts.to_pylist()))
+    counts = np.diff(offsets_of(np.array(list(map(len, sentences))))[offsets_of(pieces.counts)])
+    texts = strings([sentence.encode() for sentence in chain.from_iterable(sentences)], pa.large_string())
     return Pieces(texts, counts, pieces.lines, pieces.covered)

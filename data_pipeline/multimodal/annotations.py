@@ -14,7 +14,7 @@ from data_pipeline.multimodal.fields import excerpt, take_media_names
 from data_pipeline.multimodal.listing import MEDIA_ENDINGS, MediaListing, ending_of
 from data_pipeline.multimodal.samples import Dropped, MediaFile, MediaRecord
 from data_pipeline.readers import remote
-from data_pipeline.readers.found import RawFile
+from data_pipeline.readers.file_tree import RawFile
 from data_pipeline.readers.whole_records import read_whole
 
 
@@ -26,8 +26,10 @@ def read_annotations(source: MediaSource, file: RawFile, finder: "MediaFinder") 
                     raise Dropped("unreadable", problem)
                 names = take_media_names(fields, source.media_field)
                 if file.format == "parquet":  # Its reader has joined a list of names, as it does a list of texts.
-                    names = [one for given in names for one in (given.split("\n") if type(given) is str else [given])]
-                media = [finder.find(file.name, given) for given in names]
+                    names = [
+                        one for written in names for one in (written.split("\n") if type(written) is str else [written])
+                    ]
+                media = [finder.find(file.name, written) for written in names]
                 yield MediaRecord(row, line, name, fields, media)
             except Dropped as dropped:
                 yield MediaRecord(row, line, name, fault=(dropped.reason, dropped.problem))
@@ -44,18 +46,18 @@ class MediaFinder:
         self.unnamed = set(listing.media)
         """The media files that no record has named so far."""
 
-    def find(self, file: str, given: Any) -> MediaFile:
+    def find(self, file: str, written: Any) -> MediaFile:
         """`file` is the annotation file that gives the name. Raises `Dropped`."""
-        if not isinstance(given, str):
-            raise Dropped("invalid", f"a file name is not text: {excerpt(given)}")
+        if not isinstance(written, str):
+            raise Dropped("invalid", f"a file name is not text: {excerpt(written)}")
         base = "" if self._source.media_path else posixpath.dirname(file)
-        name = given.strip().replace("\\", "/")
+        name = written.strip().replace("\\", "/")
         within = name.removeprefix(f"{self._listing.folder}/")
         name = posixpath.normpath(within if within != name else posixpath.join(base, name))
         if re.match(r"/|\.\.(/|$)", name) or re.match(r"\w+:/", within):
-            raise Dropped("outside_source", f"{excerpt(given)} is not within the source")
+            raise Dropped("outside_source", f"{excerpt(written)} is not within the source")
         if ending_of(name) not in MEDIA_ENDINGS:
-            raise Dropped("unsupported_media", f"{excerpt(given)} is not an image or audio of a kind that is read")
+            raise Dropped("unsupported_media", f"{excerpt(written)} is not an image or audio of a kind that is read")
         if name not in self._listing.media:
             name = self._by_spelling.get(unicodedata.normalize("NFC", name), name)
         if not (entry := self._listing.media.get(name)):

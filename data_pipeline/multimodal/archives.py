@@ -15,7 +15,7 @@ from data_pipeline.multimodal.fields import excerpt, has, take_media_names
 from data_pipeline.multimodal.listing import MEDIA_ENDINGS, ending_of
 from data_pipeline.multimodal.samples import Dropped, MediaFile, MediaRecord
 from data_pipeline.readers import names, remote, signatures, streams
-from data_pipeline.readers.found import RawFile
+from data_pipeline.readers.file_tree import RawFile
 from data_pipeline.readers.records import MAX_DOCUMENT_BYTES
 from data_pipeline.readers.whole_records import parse_whole
 
@@ -58,7 +58,7 @@ def _grouped(tar: tarfile.TarFile) -> list[tuple[str, Members]]:
     for name, member in named:
         key = _stem(name)
         if key in dotted:
-            key = next((own for own in _shortened(name) if own in dotted[key]), posixpath.splitext(name)[0])
+            key = next((stem for stem in _shortened(name) if stem in dotted[key]), posixpath.splitext(name)[0])
         if not (part := name[len(key) + 1 :].lower()):
             continue
         if key not in latest or part in latest[key]:  # Writers do not check that keys differ.

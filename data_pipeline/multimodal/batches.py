@@ -22,8 +22,8 @@ def collate(rows: Sequence[Sequence[EncodedSample]], spec: EncoderSpec, width: i
     for number, row in enumerate(rows):
         for sample in row:
             start, length = ends[-1] - number * width, len(sample.input_ids)
-            own = number, slice(start, start + length)
-            ids[own], labels[own], real[own] = sample.input_ids, sample.labels, 1
+            span = number, slice(start, start + length)
+            ids[span], labels[span], real[span] = sample.input_ids, sample.labels, 1
             ends.append(ends[-1] + aligned(length, align))
         if ends[-1] < (number + 1) * width:
             ends.append((number + 1) * width)
@@ -57,8 +57,8 @@ def normalized(images: Sequence[np.ndarray], vision: Vision) -> torch.Tensor:
     mean, std = (255 * torch.tensor(values).view(3, 1, 1) for values in (vision.mean, vision.std))
     # NumPy asks for huge pages, which are far quicker to fill for the first time.
     pixels = torch.from_numpy(np.empty((sum(map(len, images)), 3, side, side), np.float32))
-    for own, tile in zip(pixels, chain.from_iterable(images), strict=True):  # One tile stays in the cache.
-        own.copy_(torch.from_numpy(tile).permute(2, 0, 1)).sub_(mean).div_(std)
+    for target, tile in zip(pixels, chain.from_iterable(images), strict=True):  # One tile stays in the cache.
+        target.copy_(torch.from_numpy(tile).permute(2, 0, 1)).sub_(mean).div_(std)
     return pixels
 
 

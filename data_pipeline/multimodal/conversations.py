@@ -15,9 +15,9 @@ _SPEAKERS: dict[str, Literal["system", "human", "gpt"]] = {
 }
 
 
-def parse_turns(given: list[Any]) -> list[Turn]:
-    """From `from` and `value`, or from `role` and `content`."""
-    turns = [_turn(number, turn) for number, turn in enumerate(given, 1)]
+def parse_turns(raw_turns: list[Any]) -> list[Turn]:
+    """Reads each turn from `from` and `value`, or from `role` and `content`."""
+    turns = [_turn(number, turn) for number, turn in enumerate(raw_turns, 1)]
     speakers = [turn.speaker for turn in turns[turns[0].speaker == "system" :]] if turns else []
     if not speakers or speakers != ["human", "gpt"] * (len(speakers) // 2):
         order = ", ".join(turn.speaker for turn in turns[:8])
@@ -31,15 +31,15 @@ def place_tags(turns: list[Turn], tag: str, count: int) -> tuple[list[Turn], lis
     `<image-2>` names its file; plain tags take the files in order. Files without a tag open the first user turn.
     """
     pattern = re.compile(rf"{tag[:-1]}(?:-(\d{{1,6}}))?>")
-    found = [number for turn in turns if turn.speaker != "gpt" for number in pattern.findall(turn.value)]
-    if found and all(found):
-        order = [int(number) - 1 for number in found]
-    elif any(found):
+    tagged = [number for turn in turns if turn.speaker != "gpt" for number in pattern.findall(turn.value)]
+    if tagged and all(tagged):
+        order = [int(number) - 1 for number in tagged]
+    elif any(tagged):
         raise Dropped("invalid", f"it mixes {tag} with numbered tags")
     else:
-        order = [0] * len(found) if count == 1 else list(range(max(count - len(found), 0), max(count, len(found))))
+        order = [0] * len(tagged) if count == 1 else list(range(max(count - len(tagged), 0), max(count, len(tagged))))
     if not all(0 <= index < count for index in order):
-        raise Dropped("invalid", f"its {len(found)} {tag} tags do not fit its {count} {tag[1:-1]} files")
+        raise Dropped("invalid", f"its {len(tagged)} {tag} tags do not fit its {count} {tag[1:-1]} files")
     untagged = [index for index in range(count) if index not in order]
     placed = [turn if turn.speaker == "gpt" else Turn(turn.speaker, pattern.sub(tag, turn.value)) for turn in turns]
     first = int(turns[0].speaker == "system")
@@ -47,11 +47,11 @@ def place_tags(turns: list[Turn], tag: str, count: int) -> tuple[list[Turn], lis
     return placed, untagged + order
 
 
-def _turn(number: int, given: Any) -> Turn:
-    fields = given if isinstance(given, dict) else {}
+def _turn(number: int, turn: Any) -> Turn:
+    fields = turn if isinstance(turn, dict) else {}
     speaker = _SPEAKERS.get(str(fields.get("from") or fields.get("role")).strip().lower())
     if not speaker:
-        raise Dropped("invalid", f"turn {number} is not from the system, the user or the assistant: {excerpt(given)}")
+        raise Dropped("invalid", f"turn {number} is not from the system, the user or the assistant: {excerpt(turn)}")
     content = fields.get("value", fields.get("content"))
     pieces = [_piece(number, piece) for piece in content] if isinstance(content, list) else None
     value = "\n".join(pieces) if pieces is not None else as_text("" if content is None else content, f"turn {number}")

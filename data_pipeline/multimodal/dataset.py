@@ -46,15 +46,17 @@ class MediaShards:
 
     @cached_property
     def spec(self) -> EncoderSpec | None:
-        """Of the source's `model.processor`, if it had one."""
+        """The description of the source's `model.processor`, if it had one."""
         return load_manifest(self._folder / energon.ENCODER, EncoderSpec)
 
     def lengths(self, encoder: SampleEncoder) -> pa.Table:
-        """As stored, if for this very encoder. Otherwise every sample's text is tokenized now."""
+        """The stored lengths, if they are for this very encoder. Otherwise every sample's text is tokenized now."""
         if encoder.spec != self.spec:
             return pa.concat_tables(measure_shard(self._folder / shard.name, encoder.measure) for shard in self.shards)
-        own = np.repeat([shard.split == self._split for shard in self._all], [shard.samples for shard in self._all])
-        return read_table(self._folder / energon.LENGTHS).filter(own)
+        in_split = np.repeat(
+            [shard.split == self._split for shard in self._all], [shard.samples for shard in self._all]
+        )
+        return read_table(self._folder / energon.LENGTHS).filter(in_split)
 
     @property
     def _folder(self) -> Place:

@@ -69,10 +69,14 @@ class SampleEncoder:
         """What `lay_out` makes of each. One that fits as it is needs only its tokens counted."""
         vision, lengths = self.spec.vision, []
         grids = [[vision.tiling.grid_for(*size) for size in sample.image_sizes] for sample in samples]
-        counts = self._chat.count([(sample.conversations, own) for sample, own in zip(samples, grids, strict=True)])
-        for sample, own, count in zip(samples, grids, counts, strict=True):
-            tiles = sum(map(vision.tiling.count, own))
-            more = tiles * (vision.tokens_per_tile - 1) + sum(audio_tokens(each) - 1 for each in sample.audio_samples)
+        counts = self._chat.count(
+            [(sample.conversations, images) for sample, images in zip(samples, grids, strict=True)]
+        )
+        for sample, images, count in zip(samples, grids, counts, strict=True):
+            tiles = sum(map(vision.tiling.count, images))
+            more = tiles * (vision.tokens_per_tile - 1) + sum(
+                audio_tokens(length) - 1 for length in sample.audio_samples
+            )
             if count is not None and count + more <= self.spec.sequence_length:
                 lengths.append(Length(count + more, tiles, Fit.WHOLE))
             else:

@@ -30,7 +30,7 @@ def has(fields: dict[str, Any], *names: str) -> bool:
 
 
 def take_media_names(fields: dict[str, Any], media_field: str | None) -> list[Any]:
-    """Those in the record's fields, then those in its turns. A file that two places name counts for the later one."""
+    """The media names in the record's fields, then in its turns. A file named in both counts for the later place."""
     keys = [media_field] if media_field else [key for key in fields if _MEDIA_FIELD.fullmatch(key.strip().casefold())]
     names: list[Any] = []
     for group in (*(as_list(take(fields, key)) for key in keys), _named_in_turns(fields.get("messages"))):
@@ -39,7 +39,7 @@ def take_media_names(fields: dict[str, Any], media_field: str | None) -> list[An
 
 
 def _named_in_turns(turns: Any) -> list[Any]:
-    """As `transformers` writes them: `{"type": "image", "path": "a.jpg"}`."""
+    """The media that turns name as `transformers` writes them: `{"type": "image", "path": "a.jpg"}`."""
     contents = [turn.get("content") for turn in as_list(turns) if isinstance(turn, dict)]
     pieces = [piece for content in contents if isinstance(content, list) for piece in content]
     media = [piece for piece in pieces if isinstance(piece, dict) and piece.get("type") in ("image", "audio")]
@@ -58,7 +58,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def as_text(value: Any, what: str) -> str:
-    """Without the space around it. A number is taken as it is spelled."""
+    """The value as text, without the space around it. A number is taken as it is spelled."""
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise Dropped("invalid", f"{what} is not text: {excerpt(value)}")
     return str(value).strip()

@@ -52,7 +52,7 @@ def tiling_of(model: MediaModel) -> Tiling:
 
 
 def estimate(model: MediaModel, samples: Sequence[Sample]) -> list[Length]:
-    """Without a tokenizer: media count exactly, and text by its bytes."""
+    """Estimates lengths without a tokenizer: media count exactly, and text by its bytes."""
     return [_estimated(model, sample) for sample in samples]
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise, takewhile
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.errors import UserError
 from data_pipeline.readers import names
-from data_pipeline.readers.found import Entry, FileTree, RawFile
+from data_pipeline.readers.file_tree import Entry, FileTree, RawFile
 from data_pipeline.readers.listing import find
 from data_pipeline.readers.partitions import with_partitions
 
@@ -40,14 +40,14 @@ def ending_of(name: str) -> str:
 
 
 def list_media_source(source: MediaSource, *, output: str | None = None) -> MediaListing:
-    found = find(source.path, source.reading(), output)
-    files, skipped, exclude = [], dict(found.skipped), source.reading().exclude
-    for name, entry in sorted(found.files.items()):
+    tree = find(source.path, source.reading(), output)
+    files, skipped, exclude = [], dict(tree.skipped), source.reading().exclude
+    for name, entry in sorted(tree.files.items()):
         tar = _BESIDE_A_TAR.sub(".tar", name)
-        if (ending_of(name) in MEDIA_ENDINGS and not found.named) or (tar != name and tar in found.files):
+        if (ending_of(name) in MEDIA_ENDINGS and not tree.named) or (tar != name and tar in tree.files):
             continue
         kind = "tar" if _TAR.search(name) else source.format or names.format_of(name) or ""
-        why = names.why_excluded(name, exclude) or (None if found.named else names.why_not_data(name, found.files))
+        why = names.why_excluded(name, exclude) or (None if tree.named else names.why_not_data(name, tree.files))
         if why or kind not in (*TABLES, "tar"):
             skipped[name] = why or "neither annotations, a tar, nor an image or audio of a kind that is read"
         elif not entry.size and kind != "tar":
@@ -61,16 +61,16 @@ def list_media_source(source: MediaSource, *, output: str | None = None) -> Medi
         )
     _refuse_two_metadata_files(source, files)
     # A tar's samples keep their own fields alone.
-    tables = with_partitions([file for file in files if file.format != "tar"], found.partitions)
+    tables = with_partitions([file for file in files if file.format != "tar"], tree.partitions)
     files = sorted([*tables, *(file for file in files if file.format == "tar")], key=lambda file: file.name)
-    folder = (source.media_path or _folder_of(source.path, found)).rstrip("/")
+    folder = (source.media_path or _folder_of(source.path, tree)).rstrip("/")
     if folder != source.path.rstrip("/") and any(file.format != "tar" for file in files):
-        found = find(folder, source.reading(), output)
-        if found.named:
+        tree = find(folder, source.reading(), output)
+        if tree.named:
             raise UserError(f"{folder} is a file, but `media_path` names a folder")
     media = {
         name: entry
-        for name, entry in sorted(found.files.items())
+        for name, entry in sorted(tree.files.items())
         if ending_of(name) in MEDIA_ENDINGS and not (names.why_excluded(name, exclude) or names.why_not_data(name, ()))
     }
     return MediaListing(files, folder, media, dict(sorted(skipped.items())))
@@ -83,7 +83,7 @@ def _refuse_two_metadata_files(source: MediaSource, files: list[RawFile]) -> Non
             raise UserError(f"{source.path} has both {first} and {second}; remove or `exclude` one.")
 
 
-def _folder_of(path: str, found: FileTree) -> str:
-    if found.named:
+def _folder_of(path: str, tree: FileTree) -> str:
+    if tree.named:
         return path.rpartition("/")[0]
     return path if os.path.isdir(path) else "/".join(takewhile(lambda part: not names.is_glob(part), path.split("/")))

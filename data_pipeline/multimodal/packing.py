@@ -53,11 +53,11 @@ def shuffled_packs(lengths: np.ndarray, capacity: int, random: np.random.Generat
     return gathered(in_order, random.permutation(len(in_order)))
 
 
-def _packs(given: Sequence[int], capacity: int, choose: Chooser) -> list[list[int]]:
-    if len(given) and max(given) > capacity:
-        raise ValueError(f"a sample of {max(given):,} tokens does not fit a pack of {capacity:,}")
-    order = sorted(range(len(given)), key=given.__getitem__)
-    lengths, packs = [int(given[index]) for index in order], []
+def _packs(sample_lengths: Sequence[int], capacity: int, choose: Chooser) -> list[list[int]]:
+    if len(sample_lengths) and max(sample_lengths) > capacity:
+        raise ValueError(f"a sample of {max(sample_lengths):,} tokens does not fit a pack of {capacity:,}")
+    order = sorted(range(len(sample_lengths)), key=sample_lengths.__getitem__)
+    lengths, packs = [int(sample_lengths[index]) for index in order], []
     while lengths:
         pack, room = [order.pop()], capacity - lengths.pop()
         chosen = iter(choose(lengths, room))

@@ -30,7 +30,7 @@ class Vision(msgspec.Struct, frozen=True):
 
 class EncoderSpec(msgspec.Struct, frozen=True):
     tokenizer: str
-    """As `tokenizer.json`."""
+    """The tokenizer, in the form of `tokenizer.json`."""
     template: str
     special_tokens: dict[str, str]
     """The template's variables."""
@@ -105,9 +105,9 @@ def _vision_of(processor: Any, model: MediaModel) -> Vision:
         one = processor.replace_image_token({"pixel_values": [np.zeros((3, side, side))]}, 0)
         spelled = {grid: one * tiling.count(grid) for grid in tiling.grids()}
     per_tile = spelled[1, 1].count(token)
-    for setting, own in (("tile_size", tiling.side), ("tokens_per_tile", per_tile)):
-        if getattr(model, setting) not in (None, own):
-            raise UserError(f"{model.processor} has a `{setting}` of {own}; leave that setting out.")
+    for setting, of_processor in (("tile_size", tiling.side), ("tokens_per_tile", per_tile)):
+        if getattr(model, setting) not in (None, of_processor):
+            raise UserError(f"{model.processor} has a `{setting}` of {of_processor}; leave that setting out.")
     spellings = [(grid, text.replace(token * per_tile, token)) for grid, text in spelled.items()]
     mean, std = (images.image_mean, images.image_std) if images.do_normalize else ((0.0,) * 3, (1.0,) * 3)
     return Vision(tiling, token, per_tile, spellings, tuple(mean), tuple(std))

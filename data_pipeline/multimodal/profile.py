@@ -24,7 +24,7 @@ class Profile(Struct, frozen=True):
     packing: float
     """The share of the packs' room that holds tokens."""
     unpacked: float
-    """The same, were each sample padded to the sequence length."""
+    """The share that would hold tokens, were each sample padded to the sequence length."""
     problems: dict[str, list[str]]
     """The first few dropped records of each reason."""
     examples: list[ShownSample]

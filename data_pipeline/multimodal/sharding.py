@@ -44,7 +44,7 @@ class ShardTask:
     key: str
     file: RawFile
     folder: str
-    """Of the media."""
+    """The folder of the media."""
     work: Place
 
 
@@ -82,8 +82,8 @@ def shard_part(task: ShardTask) -> Tally:
         fingerprint=fingerprint(column_digests(table)),
         read=len(fates),
         with_media=sum(bool(fate["media"]) for fate in fates if "key" in fate),
-        dropped={reason: len(found) for reason, found in problems.items()},
-        problems={reason: found[:PROBLEMS_KEPT] for reason, found in problems.items()},
+        dropped={reason: len(examples) for reason, examples in problems.items()},
+        problems={reason: examples[:PROBLEMS_KEPT] for reason, examples in problems.items()},
         sample_types=sorted(types),
         shards=shards,
     )
@@ -95,8 +95,8 @@ def summed(receipts: list[Tally]) -> Tally:
     problems: dict[str, list[str]] = {}
     for receipt in receipts:
         dropped.update(receipt.dropped)
-        for reason, found in receipt.problems.items():
-            problems[reason] = (problems.get(reason, []) + found)[:PROBLEMS_KEPT]
+        for reason, examples in receipt.problems.items():
+            problems[reason] = (problems.get(reason, []) + examples)[:PROBLEMS_KEPT]
     return Tally(
         fingerprint=fingerprint([receipt.fingerprint for receipt in receipts]),
         read=sum(receipt.read for receipt in receipts),

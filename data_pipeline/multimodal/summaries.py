@@ -42,7 +42,7 @@ class Pairing(Struct, frozen=True):
     fingerprint: str
     parts: list[MediaPart]
     stamps: dict[str, str]
-    """Of the annotation files and tars."""
+    """The stamps of the annotation files and tars."""
     media_files: int
     skipped: str
     """The fingerprint of the files that are not read, which changes only the notices."""
@@ -66,10 +66,10 @@ class Tally(Struct, frozen=True):
     """What became of the records of one part, or of all."""
 
     fingerprint: str
-    """Of its fates, which name its shards."""
+    """The fingerprint of its fates, which name its shards."""
     read: int
     with_media: int
-    """Of the kept records."""
+    """How many of the kept records have media."""
     dropped: dict[str, int]
     problems: dict[str, list[str]]
     """The first few of each reason."""

@@ -71,8 +71,8 @@ def _of_fields(source: MediaSource, fields: dict[str, Any], has_image: bool) -> 
 def _answered(question: str, fields: dict[str, Any]) -> Sample:
     """The assistant gives the answer of most weight, which by default is how often it is listed."""
     listed = as_list(take(fields, "answers"))
-    if not listed and (given := take(fields, "answer")) is not None:
-        listed = given if isinstance(given, list) else [given]  # Text such as a box, "[1, 2, 3, 4]", is one answer.
+    if not listed and (stated := take(fields, "answer")) is not None:
+        listed = stated if isinstance(stated, list) else [stated]  # Text such as a box, "[1, 2, 3, 4]", is one answer.
     answers = [as_text(one.get("answer") if isinstance(one, dict) else one, "an answer") for one in listed]
     weights = as_list(take(fields, "answer_weights")) or [1] * len(answers)
     if len(weights) != len(answers) or not all(isinstance(weight, int | float) and weight >= 0 for weight in weights):
@@ -94,10 +94,10 @@ def _lettered(fields: dict[str, Any]) -> list[Any]:
     return list(takewhile(lambda choice: choice is not None, (take(fields, letter) for letter in ascii_uppercase)))
 
 
-def _choice(question: str, given: list[Any], fields: dict[str, Any]) -> Sample:
-    choices = [as_text(choice, "a choice") for choice in given]
+def _choice(question: str, raw_choices: list[Any], fields: dict[str, Any]) -> Sample:
+    choices = [as_text(choice, "a choice") for choice in raw_choices]
     if not 2 <= len(choices) <= len(ascii_uppercase):
-        raise Dropped("invalid", f"its choices are not a list of 2 to 26: {excerpt(given)}")
+        raise Dropped("invalid", f"its choices are not a list of 2 to 26: {excerpt(raw_choices)}")
     index = _correct_choice(choices, fields)
     lines = [question, *(f"{ascii_uppercase[at]}. {choice}" for at, choice in enumerate(choices)), PROMPTS["choice"]]
     turns = [Turn("human", "\n".join(lines)), Turn("gpt", ascii_uppercase[index])]
@@ -107,13 +107,13 @@ def _choice(question: str, given: list[Any], fields: dict[str, Any]) -> Sample:
 def _correct_choice(choices: list[str], fields: dict[str, Any]) -> int:
     """`answer` is a choice's text, its letter, or its index from 0. It must not fit two choices."""
     index = take(fields, "correct_choice_idx")
-    if (given := take(fields, "answer") if index is None else index) is None:
+    if (stated := take(fields, "answer") if index is None else index) is None:
         raise Dropped("empty", f"its question has no answer; its other fields are {_names(fields)}")
-    answer = as_text(given, "the answer")
+    answer = as_text(stated, "the answer")
     meant = set()
     if index is None:
         meant = {at for at, choice in enumerate(choices) if answer in (choice, ascii_uppercase[at])}
-    if not (meant and isinstance(given, str)):
+    if not (meant and isinstance(stated, str)):
         meant |= {at for at in range(len(choices)) if answer in (str(at), f"{at}.0")}
     if not meant and answer in (str(len(choices)), f"{len(choices)}.0"):
         # The file's other answers would each be one off, so this counts towards the limit that stops the run.
@@ -122,7 +122,7 @@ def _correct_choice(choices: list[str], fields: dict[str, Any]) -> int:
         )
     if len(meant) != 1:
         count = "several" if meant else "none"
-        raise Dropped("invalid", f"the answer {excerpt(given)} fits {count} of its choices; give correct_choice_idx")
+        raise Dropped("invalid", f"the answer {excerpt(stated)} fits {count} of its choices; give correct_choice_idx")
     return meant.pop()
 
 

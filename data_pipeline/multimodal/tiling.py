@@ -24,7 +24,7 @@ class Tiling(Struct, frozen=True):
         return _grids(self.most, self.most_across)
 
     def count(self, grid: Grid) -> int:
-        """Of tiles, the thumbnail included."""
+        """The number of tiles, the thumbnail included."""
         cells = grid[0] * grid[1]
         return cells + (self.thumbnail and cells > 1)
 

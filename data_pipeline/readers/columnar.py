@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from data_pipeline.config.reading import Reading
 from data_pipeline.readers import streams
-from data_pipeline.readers.found import RawFile
+from data_pipeline.readers.file_tree import RawFile
 from data_pipeline.readers.records import Batch
 from data_pipeline.readers.tables import check_columns, table_batches
 

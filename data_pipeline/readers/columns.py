@@ -7,12 +7,12 @@ from data_pipeline.errors import UserError
 
 def find_column(columns: Sequence[str], wanted: str) -> int | None:
     """The column of exactly that name, else the one that differs only in letter case or surrounding space."""
-    found = [index for index, name in enumerate(columns) if name == wanted] or [
+    matches = [index for index, name in enumerate(columns) if name == wanted] or [
         index for index, name in enumerate(columns) if name.strip().casefold() == wanted.casefold()
     ]
-    if len(found) > 1:
-        raise UserError(f"{len(found)} columns are called '{wanted}'; rename all but one")
-    return found[0] if found else None
+    if len(matches) > 1:
+        raise UserError(f"{len(matches)} columns are called '{wanted}'; rename all but one")
+    return matches[0] if matches else None
 
 
 def missing_column(wanted: str, columns: Sequence[str], other_fix: str = "") -> UserError:

@@ -35,9 +35,9 @@ def read_delimited(stream: BinaryIO, source: Reading, usual: str, skip: int) -> 
     text = io.TextIOWrapper(stream, "utf-8", "surrogateescape", newline="")
     # A line that is longer than this comes in pieces, and only as part of an oversized row.
     lines = iter(lambda: text.readline(records.MAX_DOCUMENT_BYTES + 3), "")
-    if not (found := find_header(lines, source, usual)):
+    if not (header_and_rest := find_header(lines, source, usual)):
         return
-    header, lines = found
+    header, lines = header_and_rest
     rows = _rows(lines, header, source.quoting, only_crlf=head.count(b"\n") == head.count(b"\r\n") > 0)
     (names, height), _ = next(rows)
     if isinstance(names, bytes):

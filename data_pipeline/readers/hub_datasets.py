@@ -22,7 +22,7 @@ from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import names, remote, streams
 from data_pipeline.readers.delta import LOG
-from data_pipeline.readers.found import Entry, FileTree, RawFile
+from data_pipeline.readers.file_tree import Entry, FileTree, RawFile
 from data_pipeline.readers.saved_datasets import choose_split
 
 _OUR_FORMATS = ("json", "csv", "parquet", "arrow", "text")
@@ -42,19 +42,19 @@ def list_dataset(source: Reading, origin: str, on_disk: FileTree | None) -> tupl
         by_split = {str(split): list(paths) for split, paths in builder.config.data_files.items()}
         split = choose_split(source, by_split)
         root = builder.base_path if on_disk is None else os.path.realpath(origin)
-        found = on_disk or _on_hub(builder, [path for paths in by_split.values() for path in paths])
+        tree = on_disk or _on_hub(builder, [path for paths in by_split.values() for path in paths])
     chosen = {path.removeprefix(f"{root}/") for path in by_split[split]}
     if outside := [name for name in chosen if name.startswith("/") or "://" in name]:
         raise UserError(f"the card of {origin} names a file outside the dataset, {outside[0]}; give that as a `path`")
-    skipped = dict(found.skipped)
-    for name in chosen - found.files.keys():
+    skipped = dict(tree.skipped)
+    for name in chosen - tree.files.keys():
         if any(map(names.is_hidden, name.split("/"))):
             skipped[name] = "hidden, though the dataset's card names it; rename it"
-    for name in found.files:
-        why = names.why_excluded(name, source.exclude) or names.why_not_data(name, found.files)
+    for name in tree.files:
+        why = names.why_excluded(name, source.exclude) or names.why_not_data(name, tree.files)
         if why or name not in chosen:
             skipped[name] = why or f"not in split '{split}' of configuration '{builder.config.name}'"
-    entries = {name: entry for name, entry in sorted(found.files.items()) if name not in skipped}
+    entries = {name: entry for name, entry in sorted(tree.files.items()) if name not in skipped}
     options = _options(builder)
     if builder.name in _SHARDED:
         return [_shard(source, name, entry, options, on_disk is None) for name, entry in entries.items()], skipped

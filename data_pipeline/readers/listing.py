@@ -12,7 +12,7 @@ import msgspec
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import local, names, remote, saved_datasets
-from data_pipeline.readers.found import FileTree, RawFile, origin_of
+from data_pipeline.readers.file_tree import FileTree, RawFile, origin_of
 from data_pipeline.readers.logged_tables import apply_logs
 from data_pipeline.readers.partitions import stamp_of_bytes, with_partitions
 
@@ -29,26 +29,26 @@ class Listing(msgspec.Struct, frozen=True):
 def list_source(source: Reading, *, output: str | None = None) -> Listing:
     """Lists a source, leaving out whatever lies under `output` or in any other output folder."""
     origin = origin_of(source)
-    found = None if is_on_hub(source) else find(origin, source, output)
-    if found and (source.path or found.named):
-        files, skipped = _sort_out(source, found, found.files)
-    elif found and saved_datasets.is_saved_dataset(found):
-        files, skipped = _sort_out(source, found, saved_datasets.saved_shards(source, origin, found))
+    tree = None if is_on_hub(source) else find(origin, source, output)
+    if tree and (source.path or tree.named):
+        files, skipped = _sort_out(source, tree, tree.files)
+    elif tree and saved_datasets.is_saved_dataset(tree):
+        files, skipped = _sort_out(source, tree, saved_datasets.saved_shards(source, origin, tree))
         skipped = {name: why for name, why in skipped.items() if why != names.DESCRIBES}  # They are expected here.
-    elif found and remote.is_url(origin):
+    elif tree and remote.is_url(origin):
         raise UserError(f"{origin} is not a `save_to_disk` folder; for files at a URL, use `path`")
     else:
         from data_pipeline.readers.hub_datasets import list_dataset
 
-        files, skipped = list_dataset(source, origin, found)
-    if found and (source.path or found.partitions):  # `datasets` takes no fields from the names of folders.
-        files = with_partitions(files, found.partitions)
+        files, skipped = list_dataset(source, origin, tree)
+    if tree and (source.path or tree.partitions):  # `datasets` takes no fields from the names of folders.
+        files = with_partitions(files, tree.partitions)
     skipped = dict(sorted(skipped.items()))
     if not files:
         reasons = [f"\n  {name}: {why}" for name, why in skipped.items()]
         more = f"\n  and {len(reasons) - 5} more" if len(reasons) > 5 else ""
         raise UserError(f"{origin} has no file to read{''.join(reasons[:5])}{more}")
-    return Listing(files, skipped, pinned=found is None)
+    return Listing(files, skipped, pinned=tree is None)
 
 
 def is_unchanged(source: Reading, file: RawFile) -> bool:
@@ -68,12 +68,12 @@ def is_unchanged(source: Reading, file: RawFile) -> bool:
 def find(origin: str, source: Reading, output: str | None) -> FileTree:
     """What is at a path or URL, but for output folders and the files that a table has dropped."""
     if remote.is_url(origin):
-        found = remote.find(origin, output=output)
+        tree = remote.find(origin, output=output)
     else:
         local_output = output.removeprefix("file://") if output and not remote.is_url(output) else None
-        found = local.find(origin, output=local_output, exclude=source.exclude)
-    apply_logs(found, origin, source)
-    return found
+        tree = local.find(origin, output=local_output, exclude=source.exclude)
+    apply_logs(tree, origin, source)
+    return tree
 
 
 def is_on_hub(source: Reading) -> bool:
@@ -82,18 +82,18 @@ def is_on_hub(source: Reading) -> bool:
     return source.dataset is not None and not is_elsewhere
 
 
-def _sort_out(source: Reading, found: FileTree, wanted: Container[str]) -> tuple[list[RawFile], dict[str, str]]:
-    files, skipped = [], dict(found.skipped)
-    for name, entry in sorted(found.files.items()):
+def _sort_out(source: Reading, tree: FileTree, wanted: Container[str]) -> tuple[list[RawFile], dict[str, str]]:
+    files, skipped = [], dict(tree.skipped)
+    for name, entry in sorted(tree.files.items()):
         why = (
             names.why_excluded(name, source.exclude)
-            or (None if found.named else names.why_not_data(name, found.files))
+            or (None if tree.named else names.why_not_data(name, tree.files))
             or (None if name in wanted else "not a shard of this split")
             or names.why_no_reader(name, source.format)
         )
         kind = source.format or names.format_of(name) or ""
         # A failed export leaves these, and nothing else would tell. Other formats fail when read, or count as a record.
-        if not (entry.size or found.named or names.compression_of(name)) and kind in ("jsonl", "json", "csv", "tsv"):
+        if not (entry.size or tree.named or names.compression_of(name)) and kind in ("jsonl", "json", "csv", "tsv"):
             why = why or "an empty file"
         if why:
             skipped[name] = why

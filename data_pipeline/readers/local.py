@@ -13,7 +13,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from data_pipeline.errors import UserError
 from data_pipeline.readers import names, outputs
-from data_pipeline.readers.found import Entry, FileTree
+from data_pipeline.readers.file_tree import Entry, FileTree
 from data_pipeline.store.marker import SIGNS
 
 
@@ -51,7 +51,7 @@ def _fixed_prefix(path: Path) -> tuple[Path, tuple[str, ...]]:
 
 
 def _walk(root: Path, pattern: Sequence[str], output: Path | None, exclude: Sequence[str]) -> FileTree:
-    found = FileTree(root=str(root), pattern=pattern)
+    tree = FileTree(root=str(root), pattern=pattern)
     real_root = root.resolve()
     entered: dict[Path, str] = {}
     folders = deque([(str(root), "")])
@@ -61,17 +61,17 @@ def _walk(root: Path, pattern: Sequence[str], output: Path | None, exclude: Sequ
         if output and real.is_relative_to(output):
             continue
         if prefix and real_root.is_relative_to(real):
-            found.skipped[prefix] = "a link back to a folder above it"
+            tree.skipped[prefix] = "a link back to a folder above it"
             continue
         if real in entered:
-            found.skipped[prefix] = f"the same folder as {entered[real]}"
+            tree.skipped[prefix] = f"the same folder as {entered[real]}"
             continue
         entered[real] = prefix
         with os.scandir(folder) as scan:
             listed = list(scan)
         depth = prefix.count("/")
         if any(e.name in SIGNS for e in listed) and outputs.is_passed_over(LocalFileSystem(), folder, depth, pattern):
-            found.skipped[prefix] = outputs.AN_OUTPUT
+            tree.skipped[prefix] = outputs.AN_OUTPUT
             continue
         entries = sorted((entry for entry in listed if not names.is_hidden(entry.name)), key=lambda e: e.name)
         for entry in entries:
@@ -81,21 +81,21 @@ def _walk(root: Path, pattern: Sequence[str], output: Path | None, exclude: Sequ
             if not names.matches(pattern, name.split("/"), folder=is_folder):
                 continue
             if (shown := name.encode(errors="surrogateescape").decode(errors="backslashreplace")) != name:
-                found.skipped[shown] = "its name is not valid UTF-8; rename it"
+                tree.skipped[shown] = "its name is not valid UTF-8; rename it"
             elif broken:
-                found.skipped[name] = "a broken link"
+                tree.skipped[name] = "a broken link"
             elif not is_folder:
-                _add_file(found, name, entry, output)
+                _add_file(tree, name, entry, output)
             elif why := names.why_excluded(name, exclude):
-                found.skipped[f"{name}/"] = why
+                tree.skipped[f"{name}/"] = why
             elif entry.is_symlink():
                 folders.append((entry.path, f"{name}/"))
             else:
                 folders.appendleft((entry.path, f"{name}/"))
-    return found
+    return tree
 
 
-def _add_file(found: FileTree, name: str, entry: os.DirEntry[str], output: Path | None) -> None:
+def _add_file(tree: FileTree, name: str, entry: os.DirEntry[str], output: Path | None) -> None:
     if output and entry.is_symlink() and Path(entry.path).resolve().is_relative_to(output):
         return
     try:
@@ -103,6 +103,6 @@ def _add_file(found: FileTree, name: str, entry: os.DirEntry[str], output: Path 
     except FileNotFoundError:
         return  # A copy in progress was renamed between the scan and now.
     if stat.S_ISREG(status.st_mode):
-        found.files[name] = Entry(entry.path, status.st_size, stamp(status))
+        tree.files[name] = Entry(entry.path, status.st_size, stamp(status))
     else:
-        found.skipped[name] = "not a regular file"
+        tree.skipped[name] = "not a regular file"

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import delta, names, remote
-from data_pipeline.readers.found import FileTree
+from data_pipeline.readers.file_tree import FileTree
 
 # Each kind's folder at the top of a table, and a file in that. Delta is first, since it may write the others' too.
 _LOGS = {
@@ -32,17 +32,17 @@ class _Table(NamedTuple):
     folder: str
 
 
-def apply_logs(found: FileTree, origin: str, source: Reading) -> None:
+def apply_logs(tree: FileTree, origin: str, source: Reading) -> None:
     """Moves the files that their table has dropped to `found.skipped`, and notes the others' `found.partitions`."""
     parquet = {
         name: entry.location
-        for name, entry in found.files.items()
+        for name, entry in tree.files.items()
         if "parquet" in (source.format, names.format_of(name)) and not names.why_excluded(name, source.exclude)
     }
     if not parquet or remote.is_http(origin):
         return
     with remote.reaching(origin):
-        search = _Search(origin, found)
+        search = _Search(origin, tree)
         tables: dict[_Table, dict[str, str]] = {}
         for name, location in parquet.items():
             if within := search.table_of(location):
@@ -55,24 +55,24 @@ def apply_logs(found: FileTree, origin: str, source: Reading) -> None:
                     "outdated rows. Export the table to a folder of plain Parquet files, and read that"
                 )
             present = delta.present_files(search.store, table.folder, shown)
-            _check_none_is_missing(search.names_of(table, present), found, source, shown)
+            _check_none_is_missing(search.names_of(table, present), tree, source, shown)
             for name, path in paths.items():
                 if path not in present:
-                    del found.files[name]
-                    found.skipped[name] = "not in the present version of its Delta table"
+                    del tree.files[name]
+                    tree.skipped[name] = "not in the present version of its Delta table"
                 elif present[path].has_deleted_rows:
                     raise UserError(
                         f"{name} has rows that the Delta table {shown} marks as deleted in a deletion vector, which "
                         "is not read. Rewrite such files with `REORG TABLE ... APPLY (PURGE)`"
                     )
                 else:
-                    found.partitions[name] = present[path].partition
+                    tree.partitions[name] = present[path].partition
 
 
-def _check_none_is_missing(expected: list[str], found: FileTree, source: Reading, table: str) -> None:
+def _check_none_is_missing(expected: list[str], tree: FileTree, source: Reading, table: str) -> None:
     for name in expected:
-        is_wanted = names.matches(found.pattern, name.split("/")) and not names.why_excluded(name, source.exclude)
-        if is_wanted and not found.named and name not in found.files:
+        is_wanted = names.matches(tree.pattern, name.split("/")) and not names.why_excluded(name, source.exclude)
+        if is_wanted and not tree.named and name not in tree.files:
             raise UserError(
                 f"{name} is in the log of the Delta table {table}, but is not there. "
                 "If the table is being written or copied, run again once that is done"
@@ -82,8 +82,8 @@ def _check_none_is_missing(expected: list[str], found: FileTree, source: Reading
 class _Search:
     """Looks for the table above a file, and asks about each folder once."""
 
-    def __init__(self, origin: str, found: FileTree) -> None:
-        self._found, self._is_local = found, not remote.is_url(origin)
+    def __init__(self, origin: str, tree: FileTree) -> None:
+        self._tree, self._is_local = tree, not remote.is_url(origin)
         self.store = remote.connect("/" if self._is_local else origin)[0]
         self._least_depth = _HUB_DEPTH if origin.startswith("hf://") else 0 if "::" in origin else 1
         self._tables: dict[str, _Table | None] = {}
@@ -104,7 +104,7 @@ class _Search:
 
     def names_of(self, table: _Table, paths: Iterable[str]) -> list[str]:
         """The names in the source of those of a table's files that lie below the start of the search."""
-        root = os.path.realpath(self._found.root) if self._is_local else self._found.root
+        root = os.path.realpath(self._tree.root) if self._is_local else self._tree.root
         prefix = posixpath.join(root, "")
         locations = (posixpath.join(table.folder, path) for path in paths)
         return [location.removeprefix(prefix) for location in locations if location.startswith(prefix)]
@@ -120,8 +120,8 @@ class _Search:
         return self._tables[folder]
 
     def _holds(self, folder: str, file: re.Pattern[str]) -> bool:
-        was_listed = not (self._is_local or self._found.named) and folder.startswith(f"{self._found.root}/")
-        if was_listed and folder not in self._found.folders:
+        was_listed = not (self._is_local or self._tree.named) and folder.startswith(f"{self._tree.root}/")
+        if was_listed and folder not in self._tree.folders:
             return False
         try:
             is_folder = os.path.isdir(folder) if self._is_local else self.store.info(folder)["type"] == "directory"

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from data_pipeline.readers.found import RawFile
+from data_pipeline.readers.file_tree import RawFile
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"-?[0-9]{1,10}")
@@ -20,14 +20,14 @@ def with_partitions(files: list[RawFile], logged: Mapping[str, dict[str, Any]]) 
     As in `pyarrow.dataset`, a key has numbers if all its values are 32-bit integers, and strings otherwise.
     """
     keys = {file.name: _keys_in(file.name) for file in files if "=" in file.name}
-    values = {pair for own in keys.values() for pair in own.items() if pair[1] is not None}
+    values = {pair for file_keys in keys.values() for pair in file_keys.items() if pair[1] is not None}
     textual = {key for key, value in values if not (_INTEGER.fullmatch(value) and -(2**31) <= int(value) < 2**31)}
     result = []
     for file in files:
-        own = keys.get(file.name, {})
-        typed = {key: value if value is None or key in textual else int(value) for key, value in own.items()}
-        if given := typed | logged.get(file.name, {}):
-            fields = msgspec.json.encode(given).decode()
+        file_keys = keys.get(file.name, {})
+        typed = {key: value if value is None or key in textual else int(value) for key, value in file_keys.items()}
+        if partition := typed | logged.get(file.name, {}):
+            fields = msgspec.json.encode(partition).decode()
             file = msgspec.structs.replace(file, fields=fields, stamp=file.stamp + _mark(fields))
         result.append(file)
     return result

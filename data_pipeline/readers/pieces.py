@@ -29,7 +29,7 @@ _TABLE_ROWS = 1024
 @dataclass(frozen=True)
 class Pieces:
     texts: pa.Array
-    """Of all records, in order."""
+    """The pieces of all records, in order."""
     counts: np.ndarray
     """How many each record has."""
     lines: Sequence[int] | None
@@ -90,7 +90,7 @@ def _from_json(values: list[bytes], key: str, are_lines: bool) -> Pieces:
         return _single(texts, range(1, len(values) + 1) if are_lines else None, covered)
     except (msgspec.DecodeError, ValueError, AttributeError, RecursionError):
         pass
-    found: list[list[str]] = []
+    by_record: list[list[str]] = []
     lines = []
     for line, value in enumerate(values, 1):
         try:
@@ -98,11 +98,11 @@ def _from_json(values: list[bytes], key: str, are_lines: bool) -> Pieces:
         except (msgspec.DecodeError, ValueError, RecursionError):
             if not (value := value.removeprefix(codecs.BOM_UTF8)).strip():
                 continue
-            field = _unusual_field(value, key, len(found), line if are_lines else None)
-        found.append([field] if isinstance(field, str) else field)
+            field = _unusual_field(value, key, len(by_record), line if are_lines else None)
+        by_record.append([field] if isinstance(field, str) else field)
         lines.append(line)
-    column = strings([text.encode() for text in chain.from_iterable(found)], pa.large_string())
-    return Pieces(column, np.array(list(map(len, found)), np.int64), lines if are_lines else None, covered)
+    column = strings([text.encode() for text in chain.from_iterable(by_record)], pa.large_string())
+    return Pieces(column, np.array(list(map(len, by_record)), np.int64), lines if are_lines else None, covered)
 
 
 @functools.cache

@@ -50,8 +50,8 @@ def _paragraphs(stream: BinaryIO) -> Iterator[tuple[tuple[bytes, int], int]]:
 
 def _batch(lines: list[int], texts: list[bytes], covered: int) -> Batch:
     if set_aside(0, b"\n".join(texts)):
-        found = [set_aside(line, text) or Record(line, text=text) for line, text in zip(lines, texts, strict=True)]
-        return batch_of(found, covered)
+        rows = [set_aside(line, text) or Record(line, text=text) for line, text in zip(lines, texts, strict=True)]
+        return batch_of(rows, covered)
     nothing = [None] * len(texts)
     return Batch(records.table_of(lines, nothing, texts, nothing, nothing), covered, 0)
 

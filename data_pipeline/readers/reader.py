@@ -17,7 +17,7 @@ from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import json_records, names, records, remote, streams
 from data_pipeline.readers.delimited import read_delimited
-from data_pipeline.readers.found import RawFile, origin_of
+from data_pipeline.readers.file_tree import RawFile, origin_of
 from data_pipeline.readers.json_values import json_values, spans_lines
 from data_pipeline.readers.lines import line_batches
 from data_pipeline.readers.plain_text import read_text
@@ -39,7 +39,7 @@ class FilePart(msgspec.Struct, frozen=True):
     start: int = 0
     """A byte offset in JSON Lines and plain text; a row group in Parquet."""
     stop: int | None = None
-    """Likewise, and exclusive. None is the end of the file."""
+    """Where the part ends, exclusive, in the unit of `start`. None is the end of the file."""
 
 
 def split(source: Reading, file: RawFile, size: int | None = None) -> list[FilePart]:
@@ -51,8 +51,8 @@ def split(source: Reading, file: RawFile, size: int | None = None) -> list[FileP
 
 def read(source: Reading, part: FilePart, *, skip: int = 0) -> Iterator[Batch]:
     """Streams a part's batches, but for the first `skip`. The source's `limit` is left to the caller."""
-    found = streamed(part, batches(source, part, skip))
-    return (with_fields(batch, part.file.fields, source) for batch in found) if part.file.fields else found
+    stream = streamed(part, batches(source, part, skip))
+    return (with_fields(batch, part.file.fields, source) for batch in stream) if part.file.fields else stream
 
 
 def streamed(part: FilePart, items: Generator[T, None, None]) -> Iterator[T]:

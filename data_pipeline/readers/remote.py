@@ -13,7 +13,7 @@ import fsspec
 
 from data_pipeline.errors import UserError, how_to_install
 from data_pipeline.readers import local, names, outputs, signatures
-from data_pipeline.readers.found import Entry, FileTree
+from data_pipeline.readers.file_tree import Entry, FileTree
 from data_pipeline.store.marker import SIGNS
 
 _CONTENT_KEYS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "sha", "CRC")
@@ -63,11 +63,11 @@ def find(url: str, *, output: str | None = None) -> FileTree:
         present = connect(output)[1].rstrip("/") + "/" if output and same_store else None
         keys = {key: _parts(key.removeprefix(root)) for key in listed if not (present and key.startswith(present))}
         passed_over = _outputs(store, root, pattern, keys.values())
-    found = FileTree(root=root, pattern=pattern)
+    tree = FileTree(root=root, pattern=pattern)
     for key, parts in keys.items():
         folder = posixpath.dirname(key)
-        while len(folder) > len(root) and folder not in found.folders:
-            found.folders.add(folder)
+        while len(folder) > len(root) and folder not in tree.folders:
+            tree.folders.add(folder)
             folder = posixpath.dirname(folder)
         # Consoles make a folder by storing an empty key that ends in a slash.
         if listed[key]["type"] == "directory" or not parts[-1]:
@@ -75,10 +75,10 @@ def find(url: str, *, output: str | None = None) -> FileTree:
         if names.matches(pattern, parts) and not any(map(names.is_hidden, parts)):
             name = "/".join(parts)
             if name.startswith(passed_over):
-                found.skipped[next(filter(name.startswith, passed_over))] = outputs.AN_OUTPUT
+                tree.skipped[next(filter(name.startswith, passed_over))] = outputs.AN_OUTPUT
             else:
-                found.files[name] = _entry(key, listed[key], version)
-    return found
+                tree.files[name] = _entry(key, listed[key], version)
+    return tree
 
 
 def has_stamp(url: str, location: str, stamp: str) -> bool:

@@ -8,30 +8,30 @@ from typing import Any
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import remote
-from data_pipeline.readers.found import FileTree
+from data_pipeline.readers.file_tree import FileTree
 
 _SPLITS, _STATE = "dataset_dict.json", "state.json"
 
 
-def is_saved_dataset(found: FileTree) -> bool:
-    return _SPLITS in found.files or _STATE in found.files
+def is_saved_dataset(tree: FileTree) -> bool:
+    return _SPLITS in tree.files or _STATE in tree.files
 
 
-def saved_shards(source: Reading, origin: str, found: FileTree) -> set[str]:
+def saved_shards(source: Reading, origin: str, tree: FileTree) -> set[str]:
     """The names of the wanted split's shards, all of which are there."""
     if source.name or source.revision:
         raise UserError(f"{origin} was written by `save_to_disk`, so it takes no `name` or `revision`")
     try:
         folder = ""
-        if _SPLITS in found.files:
-            folder = choose_split(source, _load(origin, found, _SPLITS)["splits"]) + "/"
-        state = _load(origin, found, folder + _STATE)
+        if _SPLITS in tree.files:
+            folder = choose_split(source, _load(origin, tree, _SPLITS)["splits"]) + "/"
+        state = _load(origin, tree, folder + _STATE)
         if not folder and source.split:
             choose_split(source, [state["_split"]] if state.get("_split") else [])
         shards = {folder + shard["filename"] for shard in state["_data_files"]}
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise UserError(f"{origin} is not a whole `save_to_disk` folder ({remote.describe(error)})") from error
-    if missing := sorted(shards - found.files.keys()):
+    if missing := sorted(shards - tree.files.keys()):
         raise UserError(f"{origin} lacks {len(missing)} of its {len(shards)} shards, such as {missing[0]}")
     return shards
 
@@ -46,8 +46,8 @@ def choose_split(source: Reading, splits: Collection[str]) -> str:
     return wanted
 
 
-def _load(origin: str, found: FileTree, name: str) -> Any:
-    location = found.files[name].location
+def _load(origin: str, tree: FileTree, name: str) -> Any:
+    location = tree.files[name].location
     if not remote.is_url(origin):
         return json.loads(Path(location).read_bytes())
     with remote.reaching(origin):

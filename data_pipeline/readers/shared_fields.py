@@ -26,5 +26,5 @@ def with_fields(batch: Batch, shared: str, source: Reading) -> Batch:
 
 
 def _merged(meta: bytes | None, fields: dict[str, object]) -> bytes:
-    own = _decode(meta or b"{}")
-    return _encode(own | {key: value for key, value in fields.items() if key not in own})
+    of_record = _decode(meta or b"{}")
+    return _encode(of_record | {key: value for key, value in fields.items() if key not in of_record})

@@ -17,7 +17,7 @@ from isal import igzip, isal_zlib
 from data_pipeline.config.reading import Reading
 from data_pipeline.errors import UserError
 from data_pipeline.readers import names, remote, signatures
-from data_pipeline.readers.found import RawFile, origin_of
+from data_pipeline.readers.file_tree import RawFile, origin_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd

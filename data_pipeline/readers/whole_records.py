@@ -7,7 +7,7 @@ import msgspec
 
 from data_pipeline.config.reading import Reading
 from data_pipeline.readers import json_records
-from data_pipeline.readers.found import RawFile
+from data_pipeline.readers.file_tree import RawFile
 from data_pipeline.readers.reader import FilePart, read
 from data_pipeline.readers.records import Batch
 

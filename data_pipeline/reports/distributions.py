@@ -46,7 +46,7 @@ COLOURS = {
     "token_budget": "#c4c9cf",
 }
 SPARE_COLOURS = ("#00695c", "#b8860b", "#7fb3d5", "#5d4037")
-"""For the reasons of other steps."""
+"""The colours for the reasons of other steps."""
 MOST_BARS = 15
 # These columns always get a log scale.
 AXIS_LABELS = {"tokens": "Length in training tokens", "perplexity": "Perplexity"}

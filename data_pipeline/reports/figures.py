@@ -19,7 +19,7 @@ def new_axes(title: str, *, height: float = 3.7) -> Axes:
 
 
 def png_of(axes: Axes) -> bytes:
-    """With the legend below the plot, where it covers nothing."""
+    """The plot as a PNG image, with the legend below it, where it covers nothing."""
     figure, buffer = axes.get_figure(root=True), io.BytesIO()
     assert figure
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8, markerscale=2)

@@ -19,7 +19,7 @@ class SourcePage:
     selection: Selection
     skipped: dict[str, str]
     meanings: dict[str, str]
-    """Of the drop reasons."""
+    """The meaning of each drop reason."""
 
     @property
     def settings(self) -> list[tuple[str, str]]:

@@ -25,7 +25,7 @@ class VectorBlock:
     place: Place
     rows: np.ndarray
     documents: np.ndarray
-    """Their numbers in the index, ascending."""
+    """The documents' numbers in the index, ascending."""
     keys: np.ndarray
     chunks: int
     width: int

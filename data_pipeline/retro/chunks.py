@@ -23,7 +23,7 @@ MISSING = -1
 
 
 def chunk_counts(lengths: np.ndarray, size: int) -> np.ndarray:
-    """Of documents whose `lengths` count their EOD."""
+    """The number of chunks in each document, from `lengths` that count its EOD."""
     return (lengths.astype(np.int64) + size - 2) // size
 
 
@@ -32,7 +32,7 @@ def cut(documents: Iterable[np.ndarray], size: int) -> list[np.ndarray]:
 
 
 def chunk_ids(documents: np.ndarray, counts: np.ndarray, size: int) -> np.ndarray:
-    """Of every chunk of these documents, in order."""
+    """The id of every chunk of these documents, in order."""
     numbers = np.arange(counts.sum()) - np.repeat(offsets_of(counts)[:-1], counts)
     return (np.repeat(documents.astype(np.int64), counts) << OFFSET_BITS) + numbers * size
 

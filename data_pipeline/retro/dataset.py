@@ -52,7 +52,7 @@ class RetroDataset(BatchedDataset):
         if retrieved_chunks < 1:
             raise UserError(f"retrieved_chunks={retrieved_chunks}: it must be at least 1")
         self.gpt = open_samples(root, stored.samples, **options)[split]
-        """The same samples without neighbours."""
+        """This dataset's samples without their neighbours."""
         if self.gpt.identity != stored.splits[split].identity:
             raise UserError("These options give other samples than those that the neighbours were sought for.")
         self.split, self.identity = split, fingerprint(stored.fingerprint, split)

@@ -97,13 +97,13 @@ class Embedder(ExitStack):
                 yield from batched(alike, self._budget)
 
     def _tokenized(self, texts: Sequence[str], first: int = 0) -> list[Text]:
-        """Those that have any token of their own."""
+        """Tokenizes the texts, and leaves out those that have only special tokens."""
         if self._backend:
             ids = [encoded.ids for encoded in self._backend.encode_batch_fast(texts)]
         else:
             ids = self._tokenizer(list(texts), truncation=True, max_length=self._longest)["input_ids"]
         special = self._tokenizer.num_special_tokens_to_add()
-        return [Text(row, np.array(own)) for row, own in enumerate(ids, first) if len(own) > special]
+        return [Text(row, np.array(text_ids)) for row, text_ids in enumerate(ids, first) if len(text_ids) > special]
 
 
 def _embed_batch(encoder: VectorEncoder, batch: list[Text]) -> tuple[list[int], np.ndarray]:

@@ -77,7 +77,7 @@ class VectorEncoder:
 
     @torch.inference_mode()
     def vectors(self, texts: Sequence[Text]) -> Tensor:
-        """Of unit length, in fp32, on the device. A batch that does not fit is split."""
+        """The texts' vectors, of unit length, in fp32, on the device. A batch that does not fit is split."""
         return in_halves(self._vectors, texts)
 
     def _vectors(self, texts: Sequence[Text]) -> Tensor:
@@ -107,8 +107,8 @@ def choose_encoder(
     The probe's texts differ in length, so padding is checked too.
     """
     try:
-        own = VectorEncoder(model, Way(pooling, "fp32", swapped=False), torch.device("cpu"))
-        expected = torch.cat([own.vectors([text]) for text in probe])
+        reference = VectorEncoder(model, Way(pooling, "fp32", swapped=False), torch.device("cpu"))
+        expected = torch.cat([reference.vectors([text]) for text in probe])
     except Exception as error:  # Any architecture may be here, and each fails in its own way.
         raise UserError(f"The model {model.name_or_path} is not a text encoder: {first_line(error)}") from error
     try_bf16 = precision == "bf16" or (precision == "auto" and has_native_bf16(device))

@@ -99,8 +99,8 @@ def merge(trained: Path, parts: Sequence[Path], stream: BinaryIO) -> None:
         lists = [
             content[start:stop] for content, (start, stop) in zip(contents, starts[:, number : number + 2], strict=True)
         ]
-        stream.writelines(own[: len(own) // entry * code].data for own in lists)
-        stream.writelines(own[len(own) // entry * code :].data for own in lists)
+        stream.writelines(entries[: len(entries) // entry * code].data for entries in lists)
+        stream.writelines(entries[len(entries) // entry * code :].data for entries in lists)
     return None
 
 

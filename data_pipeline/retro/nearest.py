@@ -35,7 +35,7 @@ def nearest(index: Any, keys: np.ndarray, queries: np.ndarray, count: int, barre
 
     A long document can fill any fixed number of results by itself, so a query that is left short asks for more.
     """
-    found = np.full((len(queries), count), MISSING)
+    neighbors = np.full((len(queries), count), MISSING)
     short, depth = np.flatnonzero(queries.any(axis=1)), count + SPARE_RESULTS
     while len(short):
         again = []
@@ -43,10 +43,10 @@ def nearest(index: Any, keys: np.ndarray, queries: np.ndarray, count: int, barre
             _, ids = index.search(queries[rows], depth)
             allowed = (ids != MISSING) & ~barred.among(rows, keys[ids >> OFFSET_BITS])
             first = np.argsort(~allowed, axis=1, kind="stable")[:, :count]
-            found[rows] = np.take_along_axis(np.where(allowed, ids, MISSING), first, axis=1)
-            again.append(rows[(found[rows, -1] == MISSING) & (ids[:, -1] != MISSING)])
+            neighbors[rows] = np.take_along_axis(np.where(allowed, ids, MISSING), first, axis=1)
+            again.append(rows[(neighbors[rows, -1] == MISSING) & (ids[:, -1] != MISSING)])
         short, depth = np.concatenate(again), min(depth * GROWTH, max(depth, index.ntotal + 1))
-    return found
+    return neighbors
 
 
 def _paired(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:

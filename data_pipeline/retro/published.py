@@ -21,7 +21,7 @@ class Shelf(Struct, frozen=True):
 class ChunkIndex(Struct, frozen=True):
     fingerprint: str
     path: str
-    """Of a file that `faiss.read_index` opens."""
+    """The path of a file that `faiss.read_index` opens."""
     file: StoredFile
     embedding: str
     """The fingerprint of how chunks were cut and embedded."""
@@ -73,10 +73,12 @@ class Neighbors(Struct, frozen=True):
 
     def blocks(self) -> list[tuple[str, int]]:
         """The split and the first item of each file."""
-        return [(name, first) for name, own in self.splits.items() for first in range(0, own.items, self.block_items)]
+        return [
+            (name, first) for name, split in self.splits.items() for first in range(0, split.items, self.block_items)
+        ]
 
     def absent_blocks(self, names: list[str]) -> list[tuple[str, int]]:
-        """Those whose files are not among `names`."""
+        """The blocks whose files are not among `names`."""
         stored = set(names)
         return [block for block in self.blocks() if self.file_name(*block) not in stored]
 

@@ -57,9 +57,9 @@ def measure(index: Index, keys: np.ndarray, truth: Truth) -> tuple[float, int]:
     """The recall at 10, and the queries behind it: those with more ties than were kept cannot be judged."""
     right = (truth.ids != MISSING) & (truth.cosines >= truth.cosines[:, AT - 1, None] - TIE)
     rows = np.flatnonzero(right[:, 0] & ~right[:, -1])
-    own = np.arange(len(rows))
-    found = nearest(index, keys, truth.queries[rows], AT, Barred(own, own, truth.keys[rows]))
-    hits = ((found[:, :, None] == truth.ids[rows, None, :]) & right[rows, None, :]).sum()
+    owners = np.arange(len(rows))
+    neighbors = nearest(index, keys, truth.queries[rows], AT, Barred(owners, owners, truth.keys[rows]))
+    hits = ((neighbors[:, :, None] == truth.ids[rows, None, :]) & right[rows, None, :]).sum()
     return (float(hits / right[rows, :AT].sum()) if len(rows) else 1.0), len(rows)
 
 

@@ -49,7 +49,9 @@ def no_way(model: str | None, device: torch.device, reasons: Sequence[str], ran:
 def not_used(failures: Mapping[str, str]) -> list[str]:
     """From each way's name and what was wrong with it, one clause for each distinct cause."""
     names = {why: [name for name in failures if failures[name] == why] for why in failures.values()}
-    return [f"{' and '.join(own)} {'was' if len(own) == 1 else 'were'} not used: {why}" for why, own in names.items()]
+    return [
+        f"{' and '.join(ways)} {'was' if len(ways) == 1 else 'were'} not used: {why}" for why, ways in names.items()
+    ]
 
 
 def choice_line(chosen: str, reasons: Sequence[str]) -> str:

@@ -77,14 +77,14 @@ def find_logit_rule(model: PreTrainedModel) -> LogitRule | None:
     if type(head) is not nn.Linear:
         return None
     ramp = torch.linspace(-60, 60, head.out_features)
-    given = torch.stack([torch.full_like(ramp, 2.0**-10), torch.full_like(ramp, 2.0**30), ramp])
-    with head.register_forward_hook(lambda *_: given[None].clone()):
+    injected = torch.stack([torch.full_like(ramp, 2.0**-10), torch.full_like(ramp, 2.0**30), ramp])
+    with head.register_forward_hook(lambda *_: injected[None].clone()):
         logits = model(input_ids=torch.zeros(1, 3, dtype=torch.long), use_cache=False).logits[0]
-    if logits.shape != given.shape:
+    if logits.shape != injected.shape:
         return None
     scale, top = logits[0, 0].item() * 2**10, logits[1, 0].item()
     cap = top if top < scale * 2**29 else None
-    expected = given * scale if cap is None else torch.tanh(given * scale / cap) * cap
+    expected = injected * scale if cap is None else torch.tanh(injected * scale / cap) * cap
     return LogitRule(scale, cap) if torch.allclose(logits, expected, rtol=1e-4, atol=1e-6) else None
 
 

@@ -70,10 +70,12 @@ class Documents:
 
 def joined(blocks: list[Documents]) -> Documents:
     reasons, tokens, keys = map(
-        np.concatenate, zip(*((own.reasons, own.tokens, own.keys) for own in blocks), strict=True)
+        np.concatenate, zip(*((block.reasons, block.tokens, block.keys) for block in blocks), strict=True)
     )
-    columns = {name: np.concatenate([own[name] for own in blocks]) for name in blocks[0].columns}
-    texts = {name: pa.chunked_array([own.texts[name].combine_chunks() for own in blocks]) for name in blocks[0].texts}
+    columns = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0].columns}
+    texts = {
+        name: pa.chunked_array([block.texts[name].combine_chunks() for block in blocks]) for name in blocks[0].texts
+    }
     return Documents(reasons, tokens, keys, columns, texts, blocks[0].names)
 
 

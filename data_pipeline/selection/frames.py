@@ -19,9 +19,9 @@ def try_rules(table: pd.DataFrame, **sampling: Any) -> pd.Series:
     """
     rules, names = Sampling.model_validate(sampling), in_order(table["drop_reason"].dropna().unique())
     by_rules = table["drop_reason"].isin([*BEFORE_SCORING, *AFTER_SCORING])
-    given = numbered(pa.chunked_array([pa.array(table["drop_reason"].mask(by_rules), pa.string())]), names)
+    reasons = numbered(pa.chunked_array([pa.array(table["drop_reason"].mask(by_rules), pa.string())]), names)
     originals = table["duplicate_of"].fillna(pd.Series(range(len(table)), table.index)).to_numpy(int)
-    faults, verdicts = given * (given < Fault.DUPLICATE), (given * (given > Fault.DUPLICATE))[originals]
+    faults, verdicts = reasons * (reasons < Fault.DUPLICATE), (reasons * (reasons > Fault.DUPLICATE))[originals]
     faults[table["duplicate_of"].notna().to_numpy() & (faults == KEPT)] = Fault.DUPLICATE
     values = {name: _column(table, name) for name in ("perplexity", *rules.bounded)}
     is_text = {name: pd.api.types.is_string_dtype(column.dropna()) for name, column in values.items()}

@@ -41,7 +41,7 @@ def shuffled(rows: np.ndarray, keys: np.ndarray, seed: int, purpose: str) -> np.
 def in_random_order(
     tables: Iterable[pa.Table], size: int, seed: int, purpose: str, scratch: Path | None
 ) -> Iterator[pa.Table]:
-    """As `shuffled`, for rows with a column `key` that take about `size` bytes and need not fit in memory."""
+    """Shuffles rows by their column `key`. They take about `size` bytes and need not fit in memory."""
     count = buckets_for(size)
     pieces = (((draw(table["key"].to_numpy(), seed, purpose) * count).astype(np.int64), table) for table in tables)
     for _, bucket in regrouped(pieces, count, scratch):

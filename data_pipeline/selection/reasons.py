@@ -49,12 +49,12 @@ MEANINGS = OF_READING | BEFORE_SCORING | AFTER_SCORING
 
 def in_order(of_steps: Iterable[str] = ()) -> tuple[str, ...]:
     """All reasons in the order in which they apply, with those that steps bring after the faults of reading."""
-    own = dict.fromkeys(name for name in of_steps if name not in MEANINGS)
-    return ("kept", *OF_READING, *own, *BEFORE_SCORING, *AFTER_SCORING)
+    added = dict.fromkeys(name for name in of_steps if name not in MEANINGS)
+    return ("kept", *OF_READING, *added, *BEFORE_SCORING, *AFTER_SCORING)
 
 
 def numbered(reasons: pa.ChunkedArray, names: Sequence[str]) -> np.ndarray:
-    """From names, null for a record that is kept, to their places in `names`."""
+    """Turns the names of reasons, null for a record that is kept, into their places in `names`."""
     places = pc.index_in(reasons, value_set=pa.array(names))
     if places.null_count != reasons.null_count:
         raise ValueError(f"Not declared as drop reasons: {set(reasons.drop_null().to_pylist()) - set(names)}")

@@ -90,7 +90,7 @@ def _with_copies(documents: Documents) -> Documents:
 
 
 def _sound(documents: Documents) -> Documents:
-    """Without what reading, tokenizing and the steps rule out."""
+    """The documents without what reading, tokenizing and the steps rule out."""
     return _judged(documents.without(documents.tokens == 0, "empty"), documents.verdicts)
 
 
@@ -121,7 +121,7 @@ def _first_copy_to_pass(
     blocks: Blocks, apply: Callable[[Documents], Documents], scratch: Path | None
 ) -> Iterator[Documents]:
     """Copies of a text can differ in their fields, so the one that stays is the first that the rules keep."""
-    for documents, delegates in with_delegates((apply(_with_copies(each)) for each in blocks()), scratch):
+    for documents, delegates in with_delegates((apply(_with_copies(block)) for block in blocks()), scratch):
         is_copy = documents.is_copy & (documents.records != delegates)
         yield replace(documents, reasons=np.where(is_copy, Fault.DUPLICATE, documents.reasons).astype(np.uint8))
 

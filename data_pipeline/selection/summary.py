@@ -49,7 +49,7 @@ class Selection(Struct, frozen=True):
     kept: int
     tokens: int
     rules: list[Rule]
-    """Those that dropped something, in the order in which they apply."""
+    """The rules that dropped something, in the order in which they apply."""
     typical: list[Example]
     notes: list[str]
     plots: dict[str, bytes]

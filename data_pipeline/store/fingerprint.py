@@ -20,7 +20,7 @@ def is_fingerprint(name: str) -> bool:
 
 
 def fingerprints_in(content: bytes | None) -> set[str]:
-    """Those that a manifest mentions, alone or as part of a path."""
+    """The fingerprints that a manifest mentions, alone or as part of a path."""
     return set(re.findall(rf"\b[0-9a-f]{{{NAME_LENGTH}}}\b", (content or b"").decode(errors="replace")))
 
 

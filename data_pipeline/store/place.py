@@ -61,8 +61,8 @@ class Place:
     def files(self) -> dict["Place", int]:
         """This file, or every file below this folder, with its size."""
         with self._explained("list"):
-            found = self.fs.find(self.path, detail=True)
-        return {replace(self, path=path): info.get("size", 0) for path, info in found.items()}
+            details = self.fs.find(self.path, detail=True)
+        return {replace(self, path=path): info.get("size", 0) for path, info in details.items()}
 
     def read(self) -> bytes | None:
         """None if there is no such file."""

@@ -131,7 +131,7 @@ def _weight_files(folder: Path, model: Pretrained) -> set[str]:
 
 
 def _on_hub(model: Pretrained, names: list[str]) -> set[str]:
-    """Those of the files that the hub would give."""
+    """Which of the named files the hub would give."""
     with _asking_hub(model.name, model.setting, model.version, bar=False):
         from huggingface_hub import snapshot_download
 
@@ -148,12 +148,12 @@ def _local_files(path: Path, patterns: list[str], setting: str) -> dict[Path, os
     if not path.exists():
         raise UserError(f"{setting}: {path} does not exist")
     path = with_companions(path)
-    found = (
+    files = (
         [path] if path.is_file() else [f for f in sorted(path.iterdir()) if any(fnmatch(f.name, p) for p in patterns)]
     )
-    if not found:
+    if not files:
         raise UserError(f"{setting}: {path} holds none of the files of a Hugging Face model or tokenizer")
-    return {file: file.stat() for file in found}
+    return {file: file.stat() for file in files}
 
 
 def _checksum(file: Path) -> str:

@@ -48,7 +48,7 @@ def write_tables(
 
 
 def write_stream(place: Place, tables: Iterator[pa.Table], *, durable: bool = False) -> pa.Schema:
-    """As `write_tables`, with the schema of the first table."""
+    """Writes the tables as one file, with the schema of the first."""
     first = next(tables)
     write_tables(place, first.schema, chain([first], tables), durable=durable)
     return first.schema
@@ -112,7 +112,7 @@ def is_intact(place: Place) -> bool:
 
 
 def column_digests(table: pa.Table) -> dict[str, str]:
-    """Of each column's type and values, however Arrow happens to hold them."""
+    """A digest of each column's type and values, however Arrow happens to hold them."""
     return {name: _digest(column) for name, column in zip(table.column_names, table.columns, strict=True)}
 
 
@@ -120,7 +120,7 @@ _DAMAGE = (pa.ArrowException, OSError, ValueError, LookupError)
 
 
 def in_groups(schema: pa.Schema, tables: Iterable[pa.Table], size: int | None = None) -> Iterator[pa.Table]:
-    """The same rows, `size` at a time: by default, as row groups are."""
+    """The tables' rows, `size` at a time: by default, as many as a row group holds."""
     size = size or GROUP_ROWS
     held, rows, started = [], 0, False
     for table in tables:
@@ -141,7 +141,7 @@ def side_by_side(*streams: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def in_pieces(tables: Iterable[pa.Table], sizes: Iterable[int]) -> Iterator[pa.Table]:
-    """The same rows, so many at a time."""
+    """The tables' rows, in pieces of these sizes."""
     tables = iter(tables)
     held: list[pa.Table] = []
     for size in sizes:

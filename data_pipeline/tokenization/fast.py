@@ -33,7 +33,7 @@ class Disagreement(Exception):
 
 
 def threads() -> int:
-    """As many as gigatoken and `tokenizers` take. The workers of a pool are given one each."""
+    """The number of threads that gigatoken and `tokenizers` take. The workers of a pool are given one each."""
     return int(os.environ.get("RAYON_NUM_THREADS") or 0) or loky.cpu_count()
 
 
@@ -72,7 +72,7 @@ class Fast:
         return ids
 
     def agrees_on(self, texts: list[str]) -> bool:
-        """But for those with a disputed control character. Any other disputed ASCII would be in too many texts."""
+        """Leaves out texts with a disputed control character. Any other disputed ASCII would be in too many texts."""
         disputed = set(map(chr, self._ascii))
         usual = list(filter(disputed.isdisjoint, texts))
         return disputed.isdisjoint(string.printable) and not differing(self._encode_unchecked, self._reference, usual)
@@ -131,7 +131,7 @@ def quads_at(utf8: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def code_points(quads: np.ndarray) -> np.ndarray:
-    """Of characters beyond ASCII, each given as the four bytes from its start."""
+    """The code points of characters beyond ASCII, each given as the four bytes from its start."""
     widths = 2 + (quads >= 0xE0 << 24).astype(np.uint32) + (quads >= 0xF0 << 24)
     bits = (quads >> 24 & 0x7F >> widths) << 18 | quads >> 4 & 0x3F000 | quads >> 2 & 0xFC0 | quads & 0x3F
     return bits >> 6 * (4 - widths)

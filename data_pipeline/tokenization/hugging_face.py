@@ -128,7 +128,7 @@ def _cuts(definition: dict[str, Any]) -> Cuts | None:
     if step.get("type") not in _SPLITTERS or not (step.get("use_regex", True) and step.get("split", True)):
         return None
     # It puts spaces around Chinese characters, which these would join to a space across the cut.
-    if step["type"] in ("ByteLevel", "Metaspace") and any(own["type"] == "BertNormalizer" for own in normalizers):
+    if step["type"] in ("ByteLevel", "Metaspace") and any(part["type"] == "BertNormalizer" for part in normalizers):
         return None
     # After a digit that an earlier step split off, a sign would get the space that starts a text.
     signs = set() if step.get("add_prefix_space") else set(_SPLITTERS[step["type"]])

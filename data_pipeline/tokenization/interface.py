@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from data_pipeline.formats.ragged import Ragged
 
 Encode = Callable[[Ragged], Ragged]
-"""From texts as UTF-8 to their ids."""
+"""A function from texts as UTF-8 to their ids."""
 
 
 class Cuts(NamedTuple):
@@ -15,15 +15,15 @@ class Cuts(NamedTuple):
     not_after: set[str]
     before: set[str]
     ideographs: bool = False
-    """Also before any Chinese character."""
+    """Whether text may also be cut before any Chinese character."""
 
 
 class Reference(Protocol):
     def encode(self, texts: list[str]) -> Ragged:
-        """With no special token added."""
+        """The texts' ids, with no special token added."""
 
     def decode(self, ids: list[int]) -> str:
-        """With the special tokens spelled out."""
+        """The text of these ids, with the special tokens spelled out."""
 
     def parsed_tokens(self) -> Sequence[str]:
         """Spellings that it looks for in a text before it does anything else."""

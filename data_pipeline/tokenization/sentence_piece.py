@@ -77,9 +77,9 @@ class SentencePiece:
         """Text and special tokens in turn."""
         ids: list[int] = []
         for text, token in zip(parts[::2], parts[1::2], strict=False):
-            own = self._processor.encode(text)
-            lone_space = self._trims and bool(ids) and own[:1] == [self._processor.piece_to_id(SPACE)]
-            ids += [*own[lone_space:], self._parsed[token]]
+            text_ids = self._processor.encode(text)
+            lone_space = self._trims and bool(ids) and text_ids[:1] == [self._processor.piece_to_id(SPACE)]
+            ids += [*text_ids[lone_space:], self._parsed[token]]
         return ids + self._processor.encode(parts[-1])
 
     def decode(self, ids: list[int]) -> str:

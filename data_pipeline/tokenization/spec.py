@@ -126,7 +126,7 @@ def usual_end(special_tokens: Container[str]) -> str | None:
 
 
 def _plain_definition(text: str, special_ids: set[int | None]) -> dict[str, Any]:
-    """Without anything that adds, cuts or randomizes ids."""
+    """The tokenizer's definition without anything that adds, cuts or randomizes ids."""
     definition = msgspec.json.decode(text) | {"truncation": None, "padding": None, "post_processor": None}
     if "dropout" in definition["model"]:
         definition["model"]["dropout"] = None

@@ -84,15 +84,15 @@ class Words:
     def _look_up(self, words: list[bytes]) -> Ragged:
         if len(self._known) > REMEMBERED_WORDS:
             self._known.clear()
-        found: list = list(map(self._known.get, words))
-        missing = [row for row, ids in enumerate(found) if ids is None]
+        word_ids: list = list(map(self._known.get, words))
+        missing = [row for row, ids in enumerate(word_ids) if ids is None]
         for at in range(0, len(missing), WORDS_AT_ONCE):
             rows = missing[at : at + WORDS_AT_ONCE]
             for row, ids in zip(rows, self._encode_new([words[row] for row in rows]), strict=True):
-                found[row] = ids
+                word_ids[row] = ids
                 if len(words[row]) <= LONGEST_REMEMBERED:
                     self._known[words[row]] = ids
-        return from_bytes(found, self._context_ids.dtype)
+        return from_bytes(word_ids, self._context_ids.dtype)
 
     def _encode_new(self, words: list[bytes]) -> list[bytes]:
         later = self._opens_word[[word[0] for word in words]].tolist()

@@ -43,11 +43,11 @@ def build_gpt_datasets(
     `blend` is prefixes, or weights and prefixes in turn. `samples` is the least that each set must hold, where None
     means one epoch. `options` are those of `Options`.
     """
-    given = checked(Options, sequence_length=sequence_length, eod=eod, seed=seed, **options)
+    settings = checked(Options, sequence_length=sequence_length, eod=eod, seed=seed, **options)
     prefixes, weights = parse_blend(blend)
-    datasets = [open_tokens(prefix, given) for prefix in prefixes]
+    datasets = [open_tokens(prefix, settings) for prefix in prefixes]
     train, valid, test = (
-        build_split(parts, weights, size, given) if parts else None
+        build_split(parts, weights, size, settings) if parts else None
         for parts, size in zip(divided(datasets, split), checked_sizes(samples), strict=True)
     )
     return train, valid, test

@@ -58,10 +58,12 @@ def build_curriculum(
     name = fingerprint(VERSION, plan)
     *turns, counts = cached(options.cache, name, 3, lambda: _turns(plan))
     members = [
-        _member(part, phases, own, partial(column, part.name), options)
-        for part, own in zip(parts, counts.T.tolist(), strict=True)
+        _member(part, phases, part_counts, partial(column, part.name), options)
+        for part, part_counts in zip(parts, counts.T.tolist(), strict=True)
     ]
-    return GPTDataset("train", members, options, fingerprint(name, [own.identity for own in members]), tuple(turns))
+    return GPTDataset(
+        "train", members, options, fingerprint(name, [member.identity for member in members]), tuple(turns)
+    )
 
 
 def _shares(parts: list[SplitPart], weights: Mapping[str, float], number: int) -> list[float]:
@@ -78,10 +80,10 @@ def _turns(plan: list[tuple[list[float], int]]) -> Arrays:
     members, numbers, counts = [], [], []
     before = np.zeros(len(plan[0][0]), np.int64)
     for shares, size in plan:
-        own, within = blend_order(np.array(shares), size, np.where(shares, size, 0))
-        members.append(own)
-        numbers.append(before[own] + within)
-        counts.append(counted(own, len(shares)))
+        turn_members, within = blend_order(np.array(shares), size, np.where(shares, size, 0))
+        members.append(turn_members)
+        numbers.append(before[turn_members] + within)
+        counts.append(counted(turn_members, len(shares)))
         before += counts[-1]
     return np.concatenate(members), np.concatenate(numbers), np.array(counts)
 
@@ -111,7 +113,7 @@ def _member(
                 stretch[:] = stretch[np.argsort(-keys if phase.descending else keys, kind="stable")]
         return *laid_out(stream), items
 
-    digests = {name: xxhash.xxh3_128_hexdigest(own.data) for name, own in values.items()}
+    digests = {name: xxhash.xxh3_128_hexdigest(numbers.data) for name, numbers in values.items()}
     orders = [(span, digests.get(phase.order_by or ""), phase.descending) for phase, span in drawn]
     identity = fingerprint(part.identity, options.order, orders)
     return Member(part, identity, *cached(options.cache, identity, 3, make))

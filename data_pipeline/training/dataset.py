@@ -69,8 +69,8 @@ class GPTDataset(BatchedDataset):
     def windows(self, items: Items) -> ItemWindows:
         """The tokens of some items and the sequences that they come from, without PyTorch."""
         tokens, members, touched = self._gather(items)
-        sequences = np.array([sequence for own in touched for sequence in own], np.int64)
-        offsets = offsets_of(np.array([len(own) for own in touched], np.int64))
+        sequences = np.array([sequence for of_item in touched for sequence in of_item], np.int64)
+        offsets = offsets_of(np.array([len(of_item) for of_item in touched], np.int64))
         return ItemWindows(tokens.astype(np.int64), np.array(members, np.int64), sequences, offsets)
 
     def _gather(self, items: Items) -> tuple[np.ndarray, list[int], list[list[int]]]:
@@ -78,11 +78,13 @@ class GPTDataset(BatchedDataset):
         spans: dict[int, list[Span]] = defaultdict(list)
         for item in items:
             member, number = (self.turns[0].item(item), self.turns[1].item(item)) if self.turns else (0, item)
-            sequences, own = self.members[member].locate(number, self.options)
+            sequences, member_spans = self.members[member].locate(number, self.options)
             members.append(member)
             touched.append(sequences)
-            spans[member] += own
-        read = {member: iter(self.members[member].part.data.read(own)) for member, own in spans.items()}
+            spans[member] += member_spans
+        read = {
+            member: iter(self.members[member].part.data.read(member_spans)) for member, member_spans in spans.items()
+        }
         pieces, window = [], self.options.window
         for member, sequences in zip(members, touched, strict=True):
             row = [next(read[member]) for _ in sequences]

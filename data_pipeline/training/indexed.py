@@ -87,7 +87,7 @@ class IndexedDataset:
 
     @cached_property
     def identity(self) -> str:
-        """Of the sequences' lengths, which alone decide how samples are cut."""
+        """A digest of the sequences' lengths, which alone decide how samples are cut."""
         return xxhash.xxh3_128_hexdigest(self.index.lengths.view(np.uint8).data)
 
     def read(self, spans: Sequence[Span]) -> list[np.ndarray]:

@@ -17,7 +17,7 @@ from data_pipeline.errors import UserError
 
 
 def ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """As given; else those of the process group; else those that torchrun sets; else one rank alone."""
+    """The rank and world size as given; else the process group's; else those that torchrun sets; else one rank."""
     if rank is None and world_size is None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             return torch.distributed.get_rank(), torch.distributed.get_world_size()
@@ -101,7 +101,7 @@ class Loader(DataLoader):
         self._batches.start = 0
 
     def state_dict(self) -> dict[str, Any]:
-        """The same on every rank."""
+        """The state to resume from, which is the same on every rank."""
         return {"position": self.position, "dataset": self._identity}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

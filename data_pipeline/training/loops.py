@@ -64,17 +64,17 @@ def _swap(array: np.ndarray, last: int, words: np.ndarray) -> int:
 
     Partners are chosen first and swapped afterwards, so that no branch waits for memory.
     """
-    mask, found = 1, 0
+    mask, chosen = 1, 0
     while mask < last:
         mask = 2 * mask + 1
     for word in words:
-        if last - found <= mask >> 1:
+        if last - chosen <= mask >> 1:
             mask >>= 1
-        words[found] = word & mask
-        found += (word & mask) <= last - found
-    for step in range(found):
+        words[chosen] = word & mask
+        chosen += (word & mask) <= last - chosen
+    for step in range(chosen):
         array[last - step], array[words[step]] = array[words[step]], array[last - step]
-    return last - found
+    return last - chosen
 
 
 def _worth_compiling(steps: int, above: int) -> bool:

@@ -50,15 +50,17 @@ def open_gpt_datasets(
         )
     datasets = {source.source: dataset_at(root, source.prefix) for source in blend.sources}
     eod = datasets[blend.sources[0].source].eod_id
-    given = checked(Options, **{"sequence_length": sequence_length, "eod": eod} | options)
-    parts, sizes = _parts(root, blend, split, given), checked_sizes(samples)
+    settings = checked(Options, **{"sequence_length": sequence_length, "eod": eod} | options)
+    parts, sizes = _parts(root, blend, split, settings), checked_sizes(samples)
     if phases and sizes[0] is not None:
         raise UserError("The phases say how long training is, so the first of `samples` must be None")
     column = partial(_column, root, datasets)
-    train = _training_set(blend, parts[0], sizes[0], phases, column, given) if parts[0] else None
+    train = _training_set(blend, parts[0], sizes[0], phases, column, settings) if parts[0] else None
     valid, test = (
-        _blended(blend, own, None if size is None else list(_shares(blend, own).values()), size, given) if own else None
-        for own, size in zip(parts[1:], sizes[1:], strict=True)
+        _blended(blend, held_out, None if size is None else list(_shares(blend, held_out).values()), size, settings)
+        if held_out
+        else None
+        for held_out, size in zip(parts[1:], sizes[1:], strict=True)
     )
     return train, valid, test
 
@@ -119,11 +121,11 @@ def _parts(root: Place, blend: Blend, split: str | None, options: Options) -> li
     names = [source.source for source in blend.sources_for("train")]
     default = "100" if _holds_out(blend) else DEFAULT_SPLIT
     parts = divided([data[name] for name in names], default if split is None else split, names)
-    for which, own in zip(SPLITS[1:], parts[1:], strict=True):
+    for which, split_parts in zip(SPLITS[1:], parts[1:], strict=True):
         held = [source.source for source in blend.sources_for(which)]
-        if own and held:
+        if split_parts and held:
             raise UserError(f"split={split!r} gives a share to {which}, which has its own sources: {', '.join(held)}")
-        own += [SplitPart(data[name], range(len(data[name])), which, name) for name in held]
+        split_parts += [SplitPart(data[name], range(len(data[name])), which, name) for name in held]
     return parts
 
 

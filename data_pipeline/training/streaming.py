@@ -158,16 +158,16 @@ def _require_whole(records: Iterable[Any]) -> None:
         raise UserError("The records were split by node already. Give rank=0 and world_size=1, or the whole of them.")
 
 
-def _frame(tokenizer: Any, spec: TokenizerSpec, given: Streaming) -> list[np.ndarray]:
+def _frame(tokenizer: Any, spec: TokenizerSpec, options: Streaming) -> list[np.ndarray]:
     """The ids before and after each text: the pipeline's if packed, else those of the tokenizer's template."""
-    if given.packed:
+    if options.packed:
         if spec.eod is None:
             raise UserError("Packing needs a token that ends each text. Set the tokenizer's eos_token.")
         before, after = [] if spec.template_bos is None else [spec.template_bos], [spec.eod]
     else:
         before, after = template_of(tokenizer)
-        if given.max_length <= len(before) + len(after):
-            raise UserError(f"max_length={given.max_length} leaves no room beside the tokenizer's special tokens")
+        if options.max_length <= len(before) + len(after):
+            raise UserError(f"max_length={options.max_length} leaves no room beside the tokenizer's special tokens")
     return [np.array(ids, np.int64) for ids in (before, after)]
 
 

@@ -118,7 +118,7 @@ class WindowLosses:
     """The windows of some documents, numbered one after another, and the losses that are known of them."""
 
     def __init__(self, ledger: Ledger, documents: pa.Table, entries: pa.Table) -> None:
-        """`documents` have an ascending `record`, a `hash` and a `length`. `found` may hold other records' too."""
+        """`documents` have an ascending `record`, a `hash` and a `length`. `entries` may hold other records' too."""
         self._ledger, self._hashes = ledger, documents["hash"].combine_chunks()
         self.records, lengths = documents["record"].to_numpy(), documents["length"].to_numpy()
         counts = ledger.windowing.counts(lengths)

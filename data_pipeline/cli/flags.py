@@ -41,13 +41,10 @@ def reporting() -> Iterator[None]:
 
 
 def say_written(datasets: list["WrittenDataset"]) -> None:
-    for pair in datasets:
-        amounts = (
-            counted(pair.documents, "document"),
-            counted(pair.sequences, "sequence"),
-            counted(pair.tokens, "token"),
-        )
-        say(f"{pair.prefix}.bin and .idx: {', '.join(amounts)}")
+    for dataset in datasets:
+        counts = {"document": dataset.documents, "sequence": dataset.sequences, "token": dataset.tokens}
+        amounts = [counted(count, noun) for noun, count in counts.items()]
+        say(f"{dataset.prefix}.bin and .idx: {', '.join(amounts)}")
 
 
 def eod_of(flags: Namespace, tokenizer: "MegatronTokenizer") -> int | None:

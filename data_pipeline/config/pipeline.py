@@ -157,8 +157,6 @@ class Pipeline(Section):
 
     def signals_for(self, source: str) -> dict[str, Signal]:
         overrides = self.sources[source].signals
-        return (
-            {}
-            if overrides is None
-            else {name: signal for name, signal in sorted((self.signals | overrides).items()) if signal}
-        )
+        if overrides is None:
+            return {}
+        return {name: signal for name, signal in sorted((self.signals | overrides).items()) if signal}

@@ -74,9 +74,8 @@ class SampleEncoder:
         )
         for sample, images, count in zip(samples, grids, counts, strict=True):
             tiles = sum(map(vision.tiling.count, images))
-            more = tiles * (vision.tokens_per_tile - 1) + sum(
-                audio_tokens(length) - 1 for length in sample.audio_samples
-            )
+            for_audio = sum(audio_tokens(length) - 1 for length in sample.audio_samples)
+            more = tiles * (vision.tokens_per_tile - 1) + for_audio
             if count is not None and count + more <= self.spec.sequence_length:
                 lengths.append(Length(count + more, tiles, Fit.WHOLE))
             else:

@@ -12,11 +12,16 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import interfaces
+from benchmarks import functions, interfaces
 from benchmarks.comparison import HEADER
 
 AGAINST_PEERS = ["whole_run", "unscored", "preprocess", "curation", "training", "retro", "multimodal"]
-TABLES = {"shapes": interfaces.fresh_builds, "commands": interfaces.later_commands, "growth": interfaces.growth}
+TABLES = {
+    "shapes": interfaces.fresh_builds,
+    "commands": interfaces.later_commands,
+    "growth": interfaces.growth,
+    "functions": functions.overhead,
+}
 
 
 def show(rows: Callable[[str, Path], Iterator[object]], corpus: str) -> None:

@@ -26,7 +26,8 @@ ROUNDS = 3
 
 def overhead(corpus: str, folder: Path) -> Iterator[str]:
     """The ways take turns, and each keeps its best round."""
-    yield "| Source | No function, s | By record, s | Batched, s | Added by record, µs a record |\n|---|--:|--:|--:|--:|"
+    yield "| Source | No function, s | By record, s | Batched, s | Added by record, µs a record |"
+    yield "|---|--:|--:|--:|--:|"
     (folder / "rules.py").write_text(CODE)
 
     def seconds(signals: dict) -> float:

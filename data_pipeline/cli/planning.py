@@ -22,6 +22,7 @@ def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -
     names, failed, to_score = sources_to_build(settings, names), [], {}
     if is_behind(open_output(settings.output)):
         say(f"{settings.output} was written by an earlier release. The next run upgrades it, and keeps its scores.")
+        say("It then reads the raw files again, and publishes what comes out differently; the changelog says what may.")
         return True
     for name in names:
         try:

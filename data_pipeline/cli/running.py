@@ -32,6 +32,8 @@ def run_sources(config: Path, overrides: Sequence[str], names: list[str] | None)
     names = sources_to_build(settings, names)
     is_behind(open_output(settings.output))  # It refuses a folder that is not an output.
     with showing_progress():
+        if (anyone := Context(settings, BLEND, open_output(settings.output))).root != anyone.output:
+            log.info("This is a trial, so it is published in %s", anyone.root)
         stale, failed = _stale(settings, names)
         # A source that the blend needs takes the shared assets along in its own run.
         shared = [] if failed or stale.keys() & settings.sources.keys() else why_shared_stale(settings)
@@ -112,7 +114,7 @@ def _summarize(settings: Pipeline, sources: list[Context]) -> None:
     built += [(step, step.stored()) for step in shared.values()]
     places = [(shown[0], str(shown[1])) for step, summary in built if summary and (shown := step.shown(summary))]
     places.sort(key=lambda row: row[0] != "Dataset")
-    if shared and not blend:
+    if shared and not blend and sources[0].root == sources[0].output:
         waiting = shared[BLEND].waiting_for()
         places.append(("Blend", f"not published: {Waiting(waiting)}" if waiting else "not published"))
     say_table([*places, ("Report", str(write_report(settings)))], "<<")

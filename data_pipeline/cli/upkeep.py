@@ -54,34 +54,31 @@ def clean_sources(config: Path, names: list[str] | None, *, dry_run: bool, score
     settings, done = load_settings(config), True
     if is_behind(output := open_output(settings.output)):
         raise UserError(f"{output} was written by an earlier release. Run before cleaning.")
-    for name in [*(chosen_sources(settings, names) if names else owners(settings)), SHARED] if output.names() else ():
+    if not output.names():
+        say("Nothing to remove.")
+        return True
+    for name in [*(chosen_sources(settings, names) if names else owners(settings)), SHARED]:
         try:
-            if name == SHARED:
-                _clean_shared_work(settings, dry_run=dry_run, scores=scores)
-                continue
-            with nullcontext(look_at(settings, name)) if dry_run else open_build(settings, name) as context:
-                if (
-                    not _remove(name.lstrip("_"), old_versions(context), dry_run=dry_run)
-                    and name in settings.source_names
-                ):
-                    say(f"{name}: nothing to remove")
+            is_clean = not _clean(settings, name, dry_run=dry_run, scores=scores)
         except UserError as error:
             complain(f"{name.lstrip('_')}: {error}")
-            done = False
+            done = is_clean = False
+        if is_clean and name in (*settings.source_names, SHARED):
+            say(f"{name}: nothing to remove")
     return done
 
 
-def _clean_shared_work(settings: Pipeline, *, dry_run: bool, scores: bool) -> None:
+def _clean(settings: Pipeline, name: str, *, dry_run: bool, scores: bool) -> bool:
+    """Returns whether it had anything to say."""
+    if name != SHARED:
+        with nullcontext(look_at(settings, name)) if dry_run else open_build(settings, name) as context:
+            return _remove(name.lstrip("_"), old_versions(context), dry_run=dry_run)
     if unfinished := unfinished_sources(settings):
-        return say(f"{SHARED}: all of it is kept while these sources are not up to date: {some(unfinished)}")
-    with (
-        nullcontext(open_output(settings.output)) if dry_run else claim(settings.output, "_clean", alone=True) as output
-    ):
-        return (
-            None
-            if _remove(SHARED, unused_work(output, scores=scores), dry_run=dry_run)
-            else say(f"{SHARED}: nothing to remove")
-        )
+        say(f"{SHARED}: all of it is kept while these sources are not up to date: {some(unfinished)}")
+        return True
+    opened = nullcontext(open_output(settings.output)) if dry_run else claim(settings.output, "_clean", alone=True)
+    with opened as output:
+        return _remove(SHARED, unused_work(output, scores=scores), dry_run=dry_run)
 
 
 def _remove(name: str, unused: dict[str, list[Place]], *, dry_run: bool) -> bool:

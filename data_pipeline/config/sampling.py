@@ -104,8 +104,8 @@ class Sampling(Section):
     drop_duplicates: bool = True
     """Keep only the first of the documents with exactly the same text."""
     length: Annotated[LengthBounds, BeforeValidator(_null_lifts_bounds)] = LengthBounds()
-    columns: dict[str, ColumnBounds | None] = Field(default_factory=dict)
-    """Rules on stored signals and on fields of the records, by name. `null` lifts one for a source."""
+    columns: dict[str, ColumnBounds | None] | None = Field(default_factory=dict)
+    """Rules on stored signals and on fields of the records, by name. `null` lifts one, or all."""
     perplexity: PerplexityBounds = PerplexityBounds()
     quantiles: Band = (0.0, 0.8)
     """The band of the source's scored documents to keep, from lowest perplexity to highest."""
@@ -118,26 +118,26 @@ class Sampling(Section):
 
     @field_validator("columns")
     @classmethod
-    def _leave_out_perplexity(cls, columns: dict[str, Any]) -> dict[str, Any]:
-        if "perplexity" in columns:
+    def _leave_out_perplexity(cls, columns: dict[str, Any] | None) -> dict[str, Any] | None:
+        if columns and "perplexity" in columns:
             raise ValueError("the model's perplexity has `perplexity` and `quantiles`; a field is `field:perplexity`")
-        if columns.get(AFTER_SCORING) and columns[AFTER_SCORING].lists:
+        if columns and columns.get(AFTER_SCORING) and columns[AFTER_SCORING].lists:
             raise ValueError(f"{AFTER_SCORING} takes min, max and quantiles, but no list")
         return columns
 
     @property
     def bounded(self) -> dict[str, ColumnBounds]:
         """By name, so that the order in which they are written decides nothing."""
-        return {name: bounds for name, bounds in sorted(self.columns.items()) if bounds}
+        return {name: bounds for name, bounds in sorted((self.columns or {}).items()) if bounds}
 
     def without_rules(self) -> "Sampling":
         """Keeps every document, but for exact duplicates if these settings drop them."""
         keep_all = {"perplexity": {"min": None}, "quantiles": (0, 1)}
         return Sampling.model_validate(keep_all | self.model_dump(include={"drop_duplicates", "seed"}))
 
-    def with_list_files(self, change: Callable[[str], str]) -> Self:
+    def with_list_files(self, change: Callable[[str], str | tuple[str, ...]]) -> Self:
         """These settings, with `change(path)` in place of the path of each list of `in` and `not_in`."""
-        columns = dict(self.columns)
+        columns = dict(self.columns or {})
         for name, rule in self.bounded.items():
             files = {side: change(given) for side, given in rule.lists.items() if isinstance(given, str)}
             columns[name] = rule.model_copy(update=files)

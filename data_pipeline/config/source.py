@@ -40,7 +40,7 @@ class Source(Reading):
         return {key: value for key, value in stated.items() if not (key == "dataset" and os.path.isabs(value))}
 
     def reading_options(self) -> dict[str, Any]:
-        """The settings that decide what one file's bytes are read as."""
+        """The settings that decide what one file's bytes are read as, where they differ from their defaults."""
         # A hub dataset's listing is stored, so what it leaves out counts too.
         ignored = {"path", "limit"} if self.dataset else {"path", "limit", "exclude"}
-        return self.model_dump(mode="json", include=set(Reading.model_fields) - ignored)
+        return self.model_dump(mode="json", include=set(Reading.model_fields) - ignored, exclude_defaults=True)

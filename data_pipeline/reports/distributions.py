@@ -79,7 +79,7 @@ def draw_distributions(source: str, documents: Documents, columns: list[str], cu
         file = name or f"column_{number}_{re.sub(r'[^A-Za-z0-9]+', '_', column)[:60]}"
         title = f"{source}: {name or column}"
         if column in documents.texts:
-            plots[f"{file}.png"] = _bars(title, documents.texts[column], fates(slice(None)))
+            plots[f"{file}.png"] = _bars(title, documents.texts[column].cast(pa.string()), fates(slice(None)))
         elif (known := np.isfinite(values := documents[column])).any():
             if name is None and np.isin(values[known], (0, 1)).all():
                 words = pa.chunked_array([pa.array(np.where(values == 1, "1 (true)", "0 (false)"), mask=~known)])

@@ -24,7 +24,7 @@ class Documents:
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Numbers by name, NaN where there is none. It has `perplexity` if the source is scored."""
     texts: Mapping[str, pa.ChunkedArray] = field(default_factory=dict)
-    """The columns that hold strings, by name."""
+    """The columns that hold strings, or whole numbers that are only looked up in lists, by name."""
     names: tuple[str, ...] = in_order()
     """The reasons that the source's records can have."""
     verdicts: np.ndarray | None = None

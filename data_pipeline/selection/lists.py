@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from data_pipeline.errors import UserError
 
 
-def read_list(given: tuple[str, ...] | str) -> list[str]:
+def read_list(given: tuple[str, ...] | str) -> tuple[str, ...]:
     """`given` is the values, or the path of a file with one on each line."""
     if not isinstance(given, str):
-        return list(given)
+        return given
     try:
         lines = Path(given).read_text("utf-8-sig").split("\n")
     except OSError as error:
@@ -21,7 +21,7 @@ def read_list(given: tuple[str, ...] | str) -> list[str]:
         ) from None
     except UnicodeDecodeError as error:
         raise UserError(f"sampling.columns: the list {given} is not UTF-8 text, at byte {error.start:,}.") from None
-    return list(filter(None, map(str.strip, lines)))
+    return tuple(filter(None, map(str.strip, lines)))
 
 
 class Listed:
@@ -33,7 +33,13 @@ class Listed:
     def holds(self, values: np.ndarray | pa.ChunkedArray) -> np.ndarray:
         if isinstance(values, np.ndarray):
             return np.isin(values, list(map(self._number, self._texts.to_pylist())))
-        return pc.is_in(values.cast(pa.large_string()), self._texts).to_numpy()
+        if values.type != pa.int64():
+            return pc.is_in(values.cast(pa.large_string()), self._texts).to_numpy()
+        numbers = (
+            int(text) if text.lstrip("-").isdecimal() else self._number(text) for text in self._texts.to_pylist()
+        )
+        whole = [int(number) for number in numbers if abs(number) < 2**63 and number == int(number)]
+        return pc.is_in(values, pa.array(whole, pa.int64())).to_numpy()
 
     def _number(self, text: str) -> float:
         try:

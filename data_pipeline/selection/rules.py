@@ -107,7 +107,7 @@ def _column_rules(bounded: dict[str, ColumnBounds], cuts: list[Cut]) -> Callable
         }
         for name, rule in bounded.items():
             if rule.needs_numbers or rule.in_ is not None:  # No value is in `not_in` where there is none.
-                known = values[name].is_valid().to_numpy() if name in documents.texts else np.isfinite(values[name])
+                known = values[name].is_valid().to_numpy() if name in documents.texts else ~np.isnan(values[name])
                 documents = documents.without(~known, "column_missing")
         documents = _apply(cuts, documents)
         for name, side, listed in lists:

@@ -14,6 +14,7 @@ from data_pipeline.stages.build import open_build
 from data_pipeline.stages.context import Context
 from data_pipeline.stages.repair import ensure_with_repair
 from data_pipeline.stages.status import notices, publications, steps_in
+from data_pipeline.stages.step import with_needs
 from data_pipeline.stages.text.results import Corpus, Judged, Scores, Tokenized
 
 log = logging.getLogger(__name__)
@@ -21,12 +22,15 @@ log = logging.getLogger(__name__)
 
 def build_asset(context: Context, asset: str) -> Any:
     """The summary of the asset's last step, or None if this source has no step in it."""
+    steps = steps_in(context, asset)
     if not context.results:
-        for step in (step for publication in publications(context) for step in publication.changed_steps()):
+        # A run of all assets starts with the first step, which so finds the mistakes of the later ones too.
+        ahead = with_needs(context.steps if context.steps[0] in steps else steps)
+        for step in (step for publication in publications(context) for step in publication.changed_steps(ahead)):
             step.check()
         for notice in notices(context):
             log.warning("%s: %s", context.name, notice)
-    return [None, *map(ensure_with_repair, steps_in(context, asset))][-1]
+    return [None, *map(ensure_with_repair, steps)][-1]
 
 
 def ingest(source: Context) -> Corpus:

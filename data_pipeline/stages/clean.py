@@ -4,11 +4,11 @@ from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.stages.build import look_at
 from data_pipeline.stages.context import VARIANTS, WORK, Context
-from data_pipeline.stages.provenance import PROVENANCE, load_provenance
-from data_pipeline.stages.publication import Publication
+from data_pipeline.stages.provenance import PROVENANCE
+from data_pipeline.stages.publication import USES, Publication
 from data_pipeline.stages.status import why_stale
 from data_pipeline.store.fingerprint import fingerprints_in, is_fingerprint
-from data_pipeline.store.output import all_but, was_abandoned
+from data_pipeline.store.output import all_but
 from data_pipeline.store.place import Place
 
 SCORES = "scores"
@@ -27,12 +27,11 @@ def unfinished_sources(settings: Pipeline) -> list[str]:
     """While there are any, files that nothing names may be the work of a run that is yet to be resumed."""
 
     def is_unfinished(source: Context) -> bool:
+        has_begun = bool(source.home.names() or (source.work / "receipts" / source.name).files())
         try:
-            return bool(why_stale(source)) and (
-                bool(source.home.names()) or was_abandoned(settings.output, source.name)
-            )
+            return has_begun and bool(why_stale(source))
         except UserError:  # Its raw files are out of reach.
-            return bool(source.home.names())
+            return True
 
     return [name for name in settings.source_names if is_unfinished(look_at(settings, name))]
 
@@ -44,7 +43,7 @@ def unused_work(output: Place, *, scores: bool) -> dict[str, list[Place]]:
     """
     roots = [output, *(output / VARIANTS / name for name in (output / VARIANTS).names())]
     homes = [root / name for root in roots for name in root.names() if name != WORK and (root / name).is_folder()]
-    used = set[str]().union(*(_names_used(home, output / WORK / "results") for home in homes))
+    used = set[str]().union(*map(_names_used, homes))
     unused = []
     for area in (output / WORK / name for name in (output / WORK).names() if name != SCORES):
         unused += all_but(area, used)
@@ -54,13 +53,7 @@ def unused_work(output: Place, *, scores: bool) -> dict[str, list[Place]]:
     return {"intermediate files": unused, "other scores": all_but(output / WORK / SCORES, used) if scores else []}
 
 
-def _names_used(home: Place, results: Place) -> set[str]:
-    """Every fingerprint in the summaries of the steps that its publications were made from, and in its pointers."""
-    made = load_provenance(home)
-    states = [state for provenance in made.values() for state in provenance.steps.values() if state.result]
-    names = {state.result for state in states}
+def _names_used(home: Place) -> set[str]:
+    """What its publications were made from. A source that has not run since an upgrade has only its pointers."""
     pointers = [home / name for name in home.names() if name.endswith(".json") and name != PROVENANCE]
-    return names.union(
-        (state.inputs or "" for state in states),
-        *(fingerprints_in(file.read()) for file in (*pointers, *(results / f"{name}.json" for name in names))),
-    )
+    return set[str]().union(*(fingerprints_in(file.read()) for file in (*pointers, *(home / USES).files())))

@@ -15,7 +15,6 @@ from typing import Any
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.execution.cluster import Cluster
 from data_pipeline.execution.shards import Workers
-from data_pipeline.formats.published import BLEND_MANIFEST
 from data_pipeline.progress import Meter, track
 from data_pipeline.stages.provenance import load_provenance
 from data_pipeline.store.marker import MARKER
@@ -45,9 +44,9 @@ class Context:
 
     @cached_property
     def root(self) -> Place:
-        """Where this run publishes."""
-        is_aside = any(self._has_a_real_publication(name) for name in self.settings.trials)
-        return self.output / TRIAL if is_aside else self.output
+        """Where this run publishes. A trial takes the output folder itself only while that holds nothing but trials."""
+        homes = (self.output / name for name in self.output.names()) if self.settings.trials else ()
+        return self.output / TRIAL if any(map(_has_a_real_publication, homes)) else self.output
 
     @property
     def home(self) -> Place:
@@ -55,7 +54,7 @@ class Context:
 
     @cached_property
     def work(self) -> Place:
-        """An output without the marker is only ever read: a run upgrades it first."""
+        """An output that is yet to be upgraded keeps it by source, where `inspect` finds a dropped document's text."""
         is_upgraded = self.output.staging or (self.output / MARKER).size()
         return self.output / WORK if is_upgraded else self.output / self.name / "work"
 
@@ -77,8 +76,9 @@ class Context:
         """For work that is dear: a run of another source with the same `content` does it first, or finds it done."""
         return claim(self.settings.output, f"_the same text ({content[:4]})", wait=True)
 
-    def _has_a_real_publication(self, source: str) -> bool:
-        """Whether a trial of this source would replace a dataset or a blend that is no trial of it."""
-        if made := load_provenance(self.output / source):
-            return not all(provenance.trial for provenance in made.values())
-        return any((self.output / name).size() for name in (f"{source}/current.json", BLEND_MANIFEST))
+
+def _has_a_real_publication(home: Place) -> bool:
+    if not (home.is_folder() and (home / "current.json").size()):
+        return False
+    made = load_provenance(home).values()
+    return not (made and all(provenance.trial for provenance in made))

@@ -20,8 +20,10 @@ class StepState(Struct, frozen=True):
     settings: dict[str, Any]
     """The step's settings with their defaults, to explain a change."""
     inputs: str | None
-    result: str = ""
-    """The name of the stored summary."""
+
+    @property
+    def work(self) -> tuple[str, str | None]:
+        return self.key, self.inputs
 
 
 class Provenance(Struct, frozen=True):

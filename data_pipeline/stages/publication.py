@@ -4,12 +4,12 @@ It has immutable versions and a pointer to the current one. Whether it is up to 
 `steps.json` alone, so that needs no intermediate file, and `run`, `plan` and the sensor get one answer.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from msgspec.structs import replace
+import msgspec
 
 from data_pipeline.config.section import merged
 from data_pipeline.errors import UserError
@@ -17,9 +17,12 @@ from data_pipeline.formats.published import StoredFile
 from data_pipeline.stages.provenance import Provenance, StepState, differences, load_provenance, plain, save_provenance
 from data_pipeline.stages.step import Step, Summary, with_needs
 from data_pipeline.stages.verify import check_bytes
-from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.fingerprint import fingerprint, fingerprints_in
 from data_pipeline.store.manifests import encode_manifest, load_manifest
 from data_pipeline.store.place import Place
+
+USES = "uses"
+"""A folder beside the pointers, with a list for each publication of the files of work that it was made from."""
 
 
 class Waiting(Exception):
@@ -118,13 +121,13 @@ class Publication(Step[Summary]):
         """The part of `why` that needs no raw file."""
         made = load_provenance(self.context.home).get(self.name)
         states = {step.label: _state(step, None) for step in self.lineage}
-        return self._changes(made, states, False) if made else ["it was published by an earlier release"]
+        return _changed_settings(made.steps, states) if made else ["it was published by an earlier release"]
 
-    def changed_steps(self) -> list[Step]:
-        """The steps of its lineage whose settings are not the ones that it was last published with."""
+    def changed_steps(self, among: Container[Step]) -> list[Step]:
+        """Those of these steps of its lineage whose settings are not the ones that it was last published with."""
         made = load_provenance(self.context.home).get(self.name)
         keys = {label: state.key for label, state in made.steps.items()} if made else {}
-        return [step for step in self.lineage if keys.get(step.label) != _state(step, None).key]
+        return [step for step in self.lineage if step in among and keys.get(step.label) != _state(step, None).key]
 
     def waiting_for(self) -> dict[str, str]:
         """Why each other owner is behind whose publications it needs."""
@@ -143,7 +146,7 @@ class Publication(Step[Summary]):
         if self.name not in self.context.results:
             if waiting := self.waiting_for():
                 raise Waiting(waiting)
-            if summary := self.stored():
+            if summary := self.stored():  # No result of work is needed, and so it has no name.
                 self.context.results[self.name] = "", summary
         return super().ensure()
 
@@ -166,11 +169,11 @@ class Publication(Step[Summary]):
 
     def accept(self, name: str, summary: Summary) -> Summary:
         states = self._states()
-        for step in self.lineage:
-            result = name if step is self else step.context.results[step.name][0]
-            states[step.label] = replace(states[step.label], result=result)
+        results = [(name, summary) if step is self else step.context.results[step.name] for step in self.lineage]
+        uses = fingerprints_in(msgspec.json.encode([results, [state.inputs for state in states.values()]]))
+        (self.context.home / USES / f"{self.name}.txt").update("\n".join(sorted(uses)).encode())
         self.pointer.update(encode_manifest(summary))
-        made = Provenance(_name_of(summary), self.context.name in self.context.settings.trials, states)
+        made = Provenance(_name_of(summary), bool(self.context.settings.trials), states)
         save_provenance(self.context.home, self.name, made)
         return summary
 
@@ -189,8 +192,8 @@ class Publication(Step[Summary]):
         made = load_provenance(self.context.home).get(self.name)
         if not made or made.fingerprint != _name_of(summary):
             return ["it was published by an earlier release, or by a run that was cut short"]
-        reasons = self._changes(made, states, True)
-        if made.trial != (self.context.name in self.context.settings.trials):
+        reasons = self._changes(made.steps, states)
+        if made.trial != bool(self.context.settings.trials):
             reasons = reasons or ["it was published as a trial" if made.trial else "it is to be published as a trial"]
         damage = [] if self.is_whole(summary) else [f"files of the published {self.name} are missing or damaged"]
         return reasons + damage + self.objections(summary)
@@ -205,28 +208,37 @@ class Publication(Step[Summary]):
         }
         return {step.label: _state(step, step.inputs()) for step in self.lineage} | versions
 
-    def _changes(self, made: Provenance, states: dict[str, StepState], with_inputs: bool) -> list[str]:
-        steps = {step.label: step for step in self.lineage}
-        reasons, vague = [], []
-        for label in made.steps | states:
-            before, now = (by_label.get(label, _ABSENT) for by_label in (made.steps, states))
-            source = label[: label.find(": ") + 2] if ": " in label else ""
-            if before.key != now.key:
-                reasons += [source + change for change in differences(before.settings, now.settings)]
-            if not with_inputs:
-                continue
-            if _ABSENT in (before, now):
-                vague.append(f"the step '{label}' was {'added' if before is _ABSENT else 'removed'}")
-            elif before.version != now.version:
-                reasons.append(f"this release has changed the step '{label}'")
-            elif (before.key, before.inputs) != (now.key, now.inputs):
-                explained = steps[label].explain_inputs(before) if label in steps and before.key == now.key else []
-                reasons += [source + change for change in explained]
-                vague.append(f"{label} changed")
-        return list(dict.fromkeys(reasons or vague))
+    def _changes(self, then: dict[str, StepState], now: dict[str, StepState]) -> list[str]:
+        """In the user's terms where there are any, and else by the names of the steps."""
+        reasons = _changed_settings(then, now)
+        for step in (step for step in self.lineage if step.label in then):
+            before, state = then[step.label], now[step.label]
+            if before.version != state.version:
+                reasons.append(f"this release has changed the step '{step.label}'")
+            elif before.key == state.key and before.inputs != state.inputs:
+                reasons += [_source_in(step.label) + change for change in step.explain_inputs(before)]
+        others = [
+            f"the step '{label}' was {'added' if label in now else 'removed'}"
+            for label in sorted(then.keys() ^ now.keys())
+        ]
+        others += [f"{label} changed" for label, state in now.items() if then.get(label, state).work != state.work]
+        return list(dict.fromkeys(reasons or others))
 
 
-_ABSENT = StepState(0, "", {}, None)
+def _changed_settings(then: dict[str, StepState], now: dict[str, StepState]) -> list[str]:
+    absent, reasons = StepState(0, "", {}, None), []
+    for label in then | now:
+        before, state, source = then.get(label, absent), now.get(label, absent), _source_in(label)
+        if source and not all(any(other.startswith(source) for other in side) for side in (then, now)):
+            reasons.append(f"{source}it is {'now' if label in now else 'no longer'} held out, or has priority")
+        elif before.key != state.key:
+            reasons += [source + change for change in differences(before.settings, state.settings)]
+    return list(dict.fromkeys(reasons))
+
+
+def _source_in(label: str) -> str:
+    """Such as `wiki: ` for a step of another source, and nothing for an own one."""
+    return label[: label.find(": ") + 2] if ": " in label else ""
 
 
 def _state(step: Step, inputs: str | None) -> StepState:

@@ -98,7 +98,9 @@ def _columns(context: TextContext, marks_made: dict[str, MarkDuplicates], made: 
 
 def _of_every_source(context: Context, kind: type[Kind]) -> list[Kind]:
     """That step of each source of text. It is only looked at: each source builds its own."""
-    sources = (TextContext(context.settings, name, _read_only(context)) for name in context.settings.sources)
+    sources = [TextContext(context.settings, name, _read_only(context)) for name in context.settings.sources]
+    for source in sources if context.settings.trials else ():
+        source.root = replace(context.root, staging=None)  # Each would look at every publication to find it.
     return [step for source in sources for step in text_steps(source) if isinstance(step, kind)]
 
 

@@ -83,16 +83,18 @@ def _as_table(shard: pa.Table, id_field: str) -> pa.Table:
 
 
 def _column_of(values: list[Any]) -> pa.Array:
-    types = {kind: _arrow_type(kind) for kind in set(map(type, values))}
+    if {str, float} <= (kinds := set(map(type, values))):
+        values = [None if value != value else value for value in values]  # NaN, as pandas gives for a missing string.
+        kinds = set(map(type, values))
+    types = {kind: _arrow_type(kind) for kind in kinds}
 
     def first(test: Callable[[pa.DataType | None], bool]) -> int:
         return next(row for row, value in enumerate(values) if test(types[type(value)]))
 
     if None in types.values():
         row = first(lambda arrow_type: arrow_type is None)
-        raise FunctionFailed(
-            f"it returned a {type(values[row]).__name__}, not a number, boolean, string or None", (row, row)
-        )
+        cause = f"it returned a {type(values[row]).__name__}, not a number, boolean, string or None"
+        raise FunctionFailed(cause, (row, row))
     if (common := common_type(types.values())) is None:
         row = max(first(lambda arrow_type: arrow_type == pa.string()), first(lambda arrow_type: arrow_type in _NUMBERS))
         raise FunctionFailed(
@@ -119,10 +121,11 @@ def _column_of_batch(result: Any, records: int) -> pa.Array:
     """Takes an Arrow, NumPy or pandas array, or a list."""
     if isinstance(result, pa.Array | pa.ChunkedArray):
         values = result.to_pylist()
-    elif hasattr(result, "tolist"):
-        values = pa.array(result, from_pandas=True).to_pylist() if hasattr(result, "isna") else result.tolist()
+    elif hasattr(result, "sort_index") and result.ndim == 1:  # A pandas Series, whose index says which record is which.
+        is_reordered = len(result) == records and set(result.index) == set(range(records))
+        values = pa.array(result.sort_index() if is_reordered else result, from_pandas=True).to_pylist()
     else:
-        values = result
+        values = result.tolist() if hasattr(result, "tolist") else result
     if not isinstance(values, list | tuple) or len(values) != records:
         returned = f"{len(values):,} values" if isinstance(values, list | tuple) else f"a {type(result).__name__}"
         raise FunctionFailed(f"it returned {returned}, not an array of {records:,}", (0, records - 1))

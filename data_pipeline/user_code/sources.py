@@ -5,9 +5,11 @@ of it.
 """
 
 import ast
+import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from data_pipeline.errors import UserError
@@ -24,11 +26,11 @@ class UserFunction:
     name: str
     project: Path
     """The folder of the settings file, in which it runs."""
+    top: Path
+    """The folder that holds its file, or the outermost package that the file is in."""
     roots: tuple[Path, ...]
     """The folders in which its imports are looked for."""
     sources: dict[Path, bytes]
-    declared: tuple[Path, ...]
-    """Further files that it is known to depend on."""
 
     @property
     def label(self) -> str:
@@ -37,28 +39,36 @@ class UserFunction:
     @property
     def fingerprint(self) -> str:
         """Free of the project's own path, and of the line ends that a checkout may change."""
-        files = sorted(
-            (path.parts[-2:] if path.stem == "__init__" else (path.name,), code) for path, code in self.sources.items()
+        names = {path: os.path.relpath(path, _root_of(path, self.roots)) for path in self.sources}
+        return fingerprint(
+            self.label, [(names[path], code.replace(b"\r\n", b"\n")) for path, code in self.sources.items()]
         )
-        return fingerprint(self.label, [(name, code.replace(b"\r\n", b"\n")) for name, code in files])
 
 
-def read_function(given: str, project: Path, declared: Sequence[str] = ()) -> UserFunction:
-    """`given` is `FILE.py:FUNCTION`, with an absolute path."""
+def read_function(given: str, project: Path, declared: Iterable[Path] = ()) -> UserFunction:
+    """`given` is `FILE.py:FUNCTION`, with an absolute path. The Python files among `declared` are part of it too."""
     path, _, name = given.rpartition(":")
     file = Path(path)
-    on_path = (Path(entry).absolute() for entry in sys.path if entry)
-    roots = tuple(dict.fromkeys([file.parent, project, *filter(is_local, on_path)]))
+    packages = list(
+        takewhile(lambda folder: (folder / "__init__.py").is_file() and "." not in folder.name, file.parents)
+    )
+    top = packages[-1].parent if packages else file.parent
+    on_path = (Path(os.path.abspath(entry)) for entry in sys.path if entry)
+    roots = tuple(dict.fromkeys([file.parent, top, project, *filter(is_local, on_path)]))
     sources: dict[Path, bytes] = {}
-    pending = [file]
+    pending = [
+        *(other for other in declared if other.suffix == ".py"),
+        *(each / "__init__.py" for each in packages),
+        file,
+    ]
     while pending:
         if (module := pending.pop()) not in sources:
             sources[module], tree = _parsed(module)
-            pending += _imported(tree, module, roots)
+            pending += _imported(tree, module, roots, entry=file)
             if module == file and not _binds(tree, name):
                 functions = ", ".join(node.name for node in tree.body if isinstance(node, ast.FunctionDef))
                 raise UserError(f"{file} has no function '{name}'; it has: {functions or 'none'}")
-    return UserFunction(file, name, project, roots, sources, tuple(map(Path, declared)))
+    return UserFunction(file, name, project, top, roots, sources)
 
 
 def is_local(path: Path) -> bool:
@@ -66,6 +76,10 @@ def is_local(path: Path) -> bool:
     folders = [Path(prefix, name) for prefix in (sys.prefix, sys.base_prefix) for name in ("lib", "lib64", "bin")]
     of_python = any(map(path.is_relative_to, folders))
     return not (of_python or _INSTALLED & set(path.parts) or path.is_relative_to(Path(__file__).parent.parent))
+
+
+def _root_of(file: Path, roots: tuple[Path, ...]) -> Path:
+    return next((root for root in roots if root in file.parents), file.parent)
 
 
 def _parsed(file: Path) -> tuple[bytes, ast.Module]:
@@ -86,17 +100,21 @@ def _binds(tree: ast.Module, name: str) -> bool:
     return False
 
 
-def _imported(tree: ast.Module, file: Path, roots: tuple[Path, ...]) -> Iterator[Path]:
+def _imported(tree: ast.Module, file: Path, roots: tuple[Path, ...], *, entry: Path) -> Iterator[Path]:
     """The local files that the module's import statements may run, at whatever depth they stand."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                yield from _files_of(alias.name.split("."), roots)
-        elif isinstance(node, ast.ImportFrom):
-            folders = file.parents[node.level - 1 : node.level] if node.level else roots
-            package = node.module.split(".") if node.module else []
-            for alias in node.names:  # Each name may be a module of its own.
-                yield from _files_of([*package, alias.name], tuple(folders))
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        level, package = getattr(node, "level", 0), getattr(node, "module", None)
+        for alias in node.names:  # After `from`, each name may be a module of its own.
+            parts = [*(package.split(".") if package else []), *alias.name.split(".")]
+            files = list(_files_of(parts, tuple(file.parents[level - 1 : level]) if level else roots))
+            if level or parts[0] not in sys.stdlib_module_names:
+                yield from files
+            elif files and files[0] != entry:
+                raise UserError(
+                    f"{file} imports '{parts[0]}', which is both Python's module and {files[0]}. Rename that."
+                )
 
 
 def _files_of(parts: list[str], roots: tuple[Path, ...]) -> Iterator[Path]:

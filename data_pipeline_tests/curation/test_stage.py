@@ -153,7 +153,7 @@ def test_a_busy_priority_source_is_not_waited_for(yielding):
         yielding.write("b.jsonl", [page(1, " again")])
         yielding.build()
     assert column(yielding, "near_duplicate_source") == ["wiki", None, "wiki"]
-    assert not (yielding.out / "wiki").exists() and set(yielding.build(source="wiki")) == {"indexing"}
+    assert not (yielding.out / "wiki").exists() and set(yielding.build(source="wiki")) == {"tokenizing", "indexing"}
 
 
 @pytest.mark.parametrize("source", [0, 1])

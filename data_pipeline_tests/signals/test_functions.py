@@ -121,7 +121,7 @@ def test_an_edit_computes_that_column_again_and_nothing_else(project):
     assert project.build()["measuring"] == len("new")
 
 
-def test_files_of_data_and_hidden_imports(unscored):
+def test_files_of_data(unscored):
     unscored.write("a.jsonl", TEXTS[:2])
     code(unscored, "1", "n.txt")
     with_function(unscored, "return int(open('n.txt').read())", files="n.txt")
@@ -130,14 +130,71 @@ def test_files_of_data_and_hidden_imports(unscored):
     unscored.build()
     assert column(unscored) == [2, 2]
 
-    code(unscored, "N = 3", "lib/hidden.py")
-    body = "import sys; sys.path.insert(0, 'lib'); import hidden; return hidden.N"
+
+@pytest.mark.parametrize(
+    ("body", "declared"),
+    [
+        ("import sys; sys.path.insert(0, '../lib'); import hidden; return hidden.N", "../lib"),
+        ("import runpy; return runpy.run_path('../lib/hidden.py')['N']", "../lib/hidden.py"),
+    ],
+)
+def test_code_that_no_import_names_must_be_listed(unscored, body, declared):
+    unscored.write("a.jsonl", TEXTS[:2])
+    code(unscored, "N = 3", "../lib/hidden.py")
     with_function(unscored, body)
     with pytest.raises(UserError, match=r"imports .*hidden\.py by way of sys\.path"):
         unscored.build()
-    with_function(unscored, body, files="lib/hidden.py")
+    with_function(unscored, body, files=declared)
     unscored.build()
     assert column(unscored) == [3, 3]
+    code(unscored, "N = 4", "../lib/hidden.py")
+    assert why_stale(unscored.look())
+
+
+def test_packages_odd_names_and_child_processes(unscored):
+    unscored.write("a.jsonl", TEXTS[:3])
+    code(unscored, "K = 10", "pack/__init__.py")
+    code(unscored, "", "pack/inner/__init__.py")
+    code(
+        unscored,
+        "from .. import K\nfrom ..en.w import W as E\nfrom pack.de.w import W\nf = lambda r: K + E - W",
+        "pack/inner/a.v2.py",
+    )
+    code(unscored, "W = 1", "pack/en/w.py")
+    code(unscored, "W = 3", "pack/de/w.py")
+    code(
+        unscored,
+        """
+        import multiprocessing, signal
+        def pooled(table):
+            with multiprocessing.Pool(1) as pool:
+                return pool.map(size, table["text"].to_pylist())
+        def size(text): return len(text)
+        def shuffled(table): return table.to_pandas()["text"].str.len().sort_values()
+        def gaps(record): return "a" if record["text"] < "0.1" else float("nan")
+        """,
+        "signal.py",
+    )
+    signals = {
+        name: {"function": f"signal.py:{name}", "batched": name != "gaps"} for name in ("pooled", "shuffled", "gaps")
+    }
+    unscored.configure(signals=signals | {"mine": {"function": "pack/inner/a.v2.py:f"}})
+    unscored.build()
+    assert column(unscored, "pooled") == column(unscored, "shuffled") == list(map(len, TEXTS[:3]))
+    assert (column(unscored), column(unscored, "gaps")) == ([8] * 3, ["a", None, None])
+    unscored.configure(signals={"renamed": unscored.given["signals"]["mine"]})
+    assert set(unscored.build()) == {"indexing"}
+    code(unscored, "W = 3", "pack/en/w.py")
+    code(unscored, "W = 1", "pack/de/w.py")
+    assert why_stale(unscored.look()) == ["signals.renamed.code changed"]
+
+
+def test_a_signal_without_any_value_fails_its_rule(unscored):
+    unscored.write("a.jsonl", TEXTS[:2])
+    with_function(unscored, "return record.get('URL')")
+    unscored.build()
+    with pytest.raises(UserError, match="'mine' of 'web' holds no value"):
+        unscored.build("sampling.columns.mine.not_in=[a]")
 
 
 @pytest.mark.parametrize(
@@ -169,6 +226,7 @@ def test_a_failing_function_is_named_with_its_record(unscored, body, batched, me
         ({"a": {"function": "absent.py:f"}}, r"signals\.a: cannot read .*absent\.py"),
         ({"a": {"function": "rules.py:g"}}, "has no function 'g'; it has: f"),
         ({"a": {"function": "broken.py:f"}}, r"broken\.py, line 2"),
+        ({"a": {"function": "shadow.py:f"}}, "both Python's module and .*tokenize"),
         ({"a": {"function": "rules.f"}}, "such as rules.py:link_share"),
         ({"a": {"function": "rules.py:f", "files": "absent"}}, r"signals\.a\.files: cannot read"),
         ({"tokens": {"function": "rules.py:f"}}, "has a column 'tokens' already"),
@@ -179,6 +237,8 @@ def test_a_mistake_is_found_before_anything_is_read(unscored, signals, message):
     unscored.write("a.jsonl", TEXTS)
     code(unscored, "def f(record): return 1")
     code(unscored, "\ndef f(:", "broken.py")
+    code(unscored, "from tokenize import f", "shadow.py")
+    code(unscored, "", "tokenize.py")
     unscored.configure(signals=signals)
     with pytest.raises(UserError, match=message):
         unscored.build()

@@ -9,6 +9,8 @@ import pytest
 from data_pipeline.errors import UserError
 from data_pipeline.readers import records
 from data_pipeline.selection.frames import try_rules
+from data_pipeline.stages import chain
+from data_pipeline.stages.build import open_build
 from data_pipeline.stages.status import why_stale
 from data_pipeline.stages.text import ledger, score
 from data_pipeline.store import spill, tables
@@ -133,3 +135,39 @@ def test_a_cluster_keeps_a_member_that_is_long_enough(unscored):
     shortest = unscored.table().tokens[1]
     unscored.build("curation.near_duplicates=true", f"sampling.length.min={shortest}")
     assert unscored.current()["dropped"] == {"too_short": 1}
+
+
+@pytest.mark.parametrize(
+    ("values", "listed", "dropped"),
+    [
+        ([1.0, 0.5, 2.0], "[1.0, 0.50]", [True, True, False]),
+        ([1, 2, None, 2.5], "[1.0]", [True, False, False, False]),
+        ([True, False], "[True]", [True, False]),
+        ([True, False], "[0]", [False, True]),
+        ([2**60, 2**60 + 1, None, 3], f"[{2**60}, 3.0, 0.5]", [True, False, False, True]),
+        (["007", "7", 7], "[7]", [False, True, True]),
+    ],
+)
+def test_a_list_holds_numbers_by_value_and_strings_as_written(unscored, monkeypatch, values, listed, dropped):
+    monkeypatch.setattr(records, "BATCH_RECORDS", 2)
+    unscored.write("a.jsonl", [{"text": f"text {row}", "k": value} for row, value in enumerate(values)])
+    unscored.build(f"sampling.columns.k.not_in={listed}")
+    assert unscored.table().drop_reason.notna().tolist() == dropped
+
+
+def test_a_field_of_lists_is_refused_by_a_list(unscored):
+    unscored.write("a.jsonl", [{"text": "a", "tags": ["spam"]}])
+    with pytest.raises(UserError, match=r"'tags' holds lists or objects in a\.jsonl"):
+        unscored.build("sampling.columns.tags.not_in=[spam]")
+    unscored.build("sampling.columns.tags.not_in=[spam]", "sources.web.sampling.columns=null")
+
+
+def test_a_list_that_is_edited_during_a_run_waits_for_the_next(project):
+    project.write("a.jsonl", [{"text": text, "k": "ab"[row % 2]} for row, text in enumerate(tiny.texts(6))])
+    project.configure(sampling={"columns": {"k": {"in": "kinds.txt"}}, "quantiles": [0, 1]})
+    (project.folder / "kinds.txt").write_text("a")
+    with open_build(project.settings(), "web") as build:
+        chain.score(build)
+        (project.folder / "kinds.txt").write_text("b")
+        assert chain.index(build).dropped == {"column_excluded": 3}
+    assert why_stale(project.look()) == ["sampling.columns.k.in changed"]

@@ -53,6 +53,17 @@ def test_a_trial_replaces_only_a_trial(unscored):
     assert [unscored.current(f"_variants/trial/{name}")["read"] for name in ("web", "new")] == [2, 2]
 
 
+def test_a_trial_of_a_held_out_source_leaves_the_training_source_alone(unscored):
+    unscored.configure(sources={"web": {"path": "raw/web"}, "exam": {"path": "raw/exam", "use_for": "valid"}})
+    unscored.write("a.jsonl", tiny.texts(9))
+    unscored.write("a.jsonl", tiny.texts(9)[:6], source="exam")
+    unscored.build()
+    before = published_files(unscored)
+    for source in ("exam", "web"):
+        unscored.build("sources.exam.limit=2", source=source)
+    assert published_files(unscored) == before and unscored.current("_variants/trial/web")["dropped"] == {"held_out": 2}
+
+
 @pytest.fixture
 def mounted(unscored):
     unscored.write("a.jsonl", tiny.texts(10))

@@ -15,6 +15,7 @@ from data_pipeline.scoring.windows import Windowing
 from data_pipeline.stages.build import open_build
 from data_pipeline.stages.status import state_of, why_stale
 from data_pipeline.stages.text import ledger, score
+from data_pipeline.stages.text.read import Read
 from data_pipeline.stages.text.sample import Select
 from data_pipeline.store import spill, tables
 from data_pipeline.store.output import claim
@@ -69,6 +70,22 @@ def test_clean_leaves_shared_work_alone_while_a_run_may_need_it(unscored):
     with claim(str(unscored.out), "another"):
         assert "Another run is working in" in unscored.command("clean", status=1)
     assert len(list(unscored.out.glob("_work/text/*"))) == 2
+
+
+def test_clean_needs_no_summary_to_know_what_is_used(project):
+    project.write("a.jsonl", tiny.texts(5))
+    project.build()
+    shutil.rmtree(project.out / "_work/results")
+    assert project.clean(scores=True) == []
+    assert set(project.build("sampling.seed=1")) == {"indexing"}
+
+
+def test_clean_spares_a_first_run_that_was_killed_while_reading(unscored, monkeypatch):
+    unscored.write("a.jsonl", tiny.texts(5))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Read, "accept", lambda *_: 1 / 0)
+        unscored.build()
+    assert "not up to date: web" in unscored.command("clean") and list(unscored.out.glob("_work/text/*"))
 
 
 def test_repair_checks_and_discards_only_one_sources_files(unscored):

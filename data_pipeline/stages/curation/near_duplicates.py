@@ -19,7 +19,7 @@ from data_pipeline.stages.curation.signals import CURATED_CORPUS, TextSignal
 from data_pipeline.stages.curation.verdicts import notes_on
 from data_pipeline.stages.provenance import StepState, plain
 from data_pipeline.stages.text.column_steps import DROP_DETAIL, DROP_REASON, ColumnStep
-from data_pipeline.stages.text.columns import Columns, rules_key
+from data_pipeline.stages.text.columns import Columns
 from data_pipeline.stages.text.duplicates import MarkDuplicates
 from data_pipeline.stages.text.results import Judged
 from data_pipeline.store.fingerprint import fingerprint
@@ -34,8 +34,8 @@ class DropNearDuplicates(ColumnStep[Judged]):
     reasons = {"near_duplicate": MEANINGS["near_duplicate"]} | HELD_OUT
 
     def __init__(self, columns: Columns, held_out: list[MarkDuplicates], priorities: list[Columns]) -> None:
-        self._columns, self._held_out = columns.for_screening(), held_out
-        self._priorities = [other.for_screening() for other in priorities]
+        self._columns, self._held_out = columns.for_screening().without_unruled_lengths(), held_out
+        self._priorities = [other.for_screening().without_unruled_lengths() for other in priorities]
         sources = [*held_out, *(other.duplicate_marks for other in priorities), columns.duplicate_marks]
         self._signatures = [TextSignal(source.read, "signatures") for source in sources]
         screening = (need for source in (*self._priorities, self._columns) for need in source.needs)
@@ -43,11 +43,11 @@ class DropNearDuplicates(ColumnStep[Judged]):
 
     def key(self) -> dict[str, Any]:
         settings = {"curation": {"near_duplicates": self.context.curation.near_duplicates}}
-        return settings | rules_key(self.context.sampling, before_scoring=True)
+        return settings | self.context.rules_key(before_scoring=True)
 
     def inputs(self) -> str:
         """The details name the held-out sources, and the priority sources' rules choose their documents."""
-        rules = [rules_key(other.context.sampling, before_scoring=True) for other in self._priorities]
+        rules = [other.context.rules_key(before_scoring=True) for other in self._priorities]
         return fingerprint(
             [other.context.name for other in self._held_out], [plain(key, defaults=False) for key in rules]
         )

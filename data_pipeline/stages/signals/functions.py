@@ -1,6 +1,7 @@
 """A column from the user's own function, which is called in worker processes, a shard at a time."""
 
-from functools import cached_property, partial
+from collections.abc import Iterator
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from data_pipeline.stages.text.duplicates import MarkDuplicates
 from data_pipeline.stages.text.read import Read
 from data_pipeline.stages.text.results import Measured, PlacedShard
 from data_pipeline.store.fingerprint import checksum, fingerprint
-from data_pipeline.store.tables import read_tables, write_tables
+from data_pipeline.store.place import Place
 from data_pipeline.user_code.calling import FunctionFailed, call_on_records, common_type, kind_of
 from data_pipeline.user_code.sources import UserFunction, read_function
 
@@ -35,18 +36,30 @@ class CallFunction(ShardStep):
     @cached_property
     def _function(self) -> UserFunction:
         try:
-            return read_function(self._signal.function, self.context.settings.folder, self._signal.files)
+            return read_function(self._signal.function, self.context.settings.folder, self._files)
         except UserError as error:
             raise UserError(f"{self.name}: {error}") from None
 
     @cached_property
-    def _data(self) -> dict[str, str]:
-        return {place_as_set(self.context, file): _content_of(self.name, Path(file)) for file in self._signal.files}
+    def _files(self) -> list[Path]:
+        """The files under `files`, with those in its folders."""
+        paths = [path for given in map(Path, self._signal.files) for path in (given, *sorted(given.rglob("*")))]
+        return [path for path in paths if not path.is_dir() and not {"__pycache__", ".git"} & set(path.parts)]
+
+    @cached_property
+    def _definition(self) -> dict[str, Any]:
+        signal = self._signal.model_copy(update={"function": self._function.label, "files": ()})
+        files = {place_as_set(self.context, str(file)): _content_of(self.name, file) for file in self._files}
+        content = {"code": self._function.fingerprint} | ({"files": files} if files else {})
+        return signal.model_dump(exclude_defaults=True) | content
 
     def key(self) -> dict[str, Any]:
-        signal = self._signal.model_copy(update={"function": self._function.label, "files": ()})
-        content = {"code": self._function.fingerprint} | ({"files": self._data} if self._data else {})
-        return {"signals": {self._column: signal.model_dump(exclude_defaults=True) | content}}
+        return {"signals": {self._column: self._definition}}
+
+    @cached_property
+    def folder(self) -> Place:
+        """The column's name is no part of it, so renaming a signal computes nothing again."""
+        return self.context.work / "signals" / fingerprint(self.version, self._definition, self.inputs())
 
     def inputs(self) -> str:
         return self.context.source.id_field  # The records have their id under that name.
@@ -56,19 +69,12 @@ class CallFunction(ShardStep):
 
     def run(self, name: str) -> Measured:
         try:
-            self.measure_missing()
+            return super().run(name)
         except WorkerDied:
             raise UserError(
                 f"{self.name}: a worker process died while it ran {self._function.label}. The function crashed or "
                 "exited, or the machine ran out of memory. Finished shards are kept."
             ) from None
-        schema = pa.schema({self._column: self._type()})
-        shards = (
-            pa.table([table[0].cast(schema[0].type, safe=False)], schema=schema)
-            for table in read_tables(self.stored_shards())
-        )
-        write_tables(self.table(name), schema, shards)
-        return Measured(name, self.folder.name)
 
     def forecast(self) -> str:
         return f"call {self._function.label} on what is new"
@@ -76,16 +82,12 @@ class CallFunction(ShardStep):
     def facts(self, summary: Measured) -> dict[str, Any]:
         return {self._column: self._function.label}
 
-    def _type(self) -> pa.DataType:
-        """Each shard has the type of its own values, and the column one that holds them all."""
-        files = {
-            table[0].type: placed.file
-            for placed, table in zip(self.read.ensure().shards(), read_tables(self.stored_shards()), strict=True)
-        }
+    def gathered(self) -> Iterator[pa.Table]:
+        files = self.types_of_shards()
         if (common := common_type(files)) is None:
             kinds = " and ".join(f"{kind_of(kind)} for {file}" for kind, file in files.items() if kind != pa.null())
             raise UserError(f"{self.name}: {self._function.label} returned {kinds}. A column has one kind of value.")
-        return common
+        return self.gathered_as(common)
 
 
 def function_steps(duplicate_marks: MarkDuplicates) -> list[CallFunction]:
@@ -95,10 +97,17 @@ def function_steps(duplicate_marks: MarkDuplicates) -> list[CallFunction]:
 
 def _content_of(setting: str, file: Path) -> str:
     try:
-        with file.open("rb") as stream:
-            return fingerprint(checksum(stream))
+        status = file.stat()
+        return _checksum(file, status.st_size, status.st_ctime_ns)
     except OSError as error:
         raise UserError(f"{setting}.files: cannot read {file}: {error.strerror}") from None
+
+
+@lru_cache(maxsize=10_000)
+def _checksum(file: Path, *stamp: int) -> str:
+    """A model may be large, and the sensor asks every few seconds."""
+    with file.open("rb") as stream:
+        return fingerprint(checksum(stream))
 
 
 def _measure(

@@ -18,7 +18,7 @@ from data_pipeline.stages.text.results import Measured, PlacedShard
 from data_pipeline.stages.text.source import TextContext
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.place import Place
-from data_pipeline.store.tables import read_groups, read_joined, read_table, write_stream, write_table
+from data_pipeline.store.tables import read_groups, read_table, read_tables, write_stream, write_table
 
 DROP_REASON, DROP_DETAIL = "drop_reason", "drop_detail"
 """A step drops a record by giving it a name from its `reasons`, and may say more in the second column."""
@@ -86,8 +86,22 @@ class ShardStep(ColumnStep[Measured]):
     def run(self, name: str) -> Measured:
         self.measure_missing()
         if self.gives or self.reasons:  # One file is read many times faster than thousands of small ones.
-            write_stream(self.table(name), read_joined(self.stored_shards()))
+            write_stream(self.table(name), self.gathered())
         return Measured(name, self.folder.name)
+
+    def gathered(self) -> Iterator[pa.Table]:
+        """The rows of all its shards."""
+        return read_tables(self.stored_shards())
+
+    def types_of_shards(self) -> dict[pa.DataType, str]:
+        """For a step with one column, whose type depends on its values: each type, and a raw file that has it."""
+        shards = zip(self.read.ensure().shards(), read_tables(self.stored_shards()), strict=True)
+        return {table[0].type: placed.file for placed, table in shards}
+
+    def gathered_as(self, kind: pa.DataType) -> Iterator[pa.Table]:
+        return (
+            pa.table({self.gives[0]: table[0].cast(kind, safe=False)}) for table in read_tables(self.stored_shards())
+        )
 
     def stored_shards(self) -> Iterator[Place]:
         return (self.folder / f"{placed.shard.id}.parquet" for placed in self.read.ensure().shards())
@@ -95,10 +109,9 @@ class ShardStep(ColumnStep[Measured]):
     def measure_missing(self) -> None:
         shards = {placed.shard.id: placed for placed in reversed(list(self.read.ensure().shards()))}
         lacking: dict[str, list[tuple[ShardStep, Measure]]] = {}
-        others = (step for step in self.context.steps if isinstance(step, ShardStep) and step.asset == self.asset)
-        for step in {
-            step.name: step for step in (self, *others) if step is self or not (self.alone or step.alone)
-        }.values():
+        companions = [step for step in self.context.steps if isinstance(step, ShardStep) and step.asset == self.asset]
+        companions = [step for step in companions if step.name != self.name and not (self.alone or step.alone)]
+        for step in (self, *companions):
             if missing := shards.keys() - {name.partition(".")[0] for name in step.folder.names()}:
                 measure = step.measurer()
                 for shard in missing:

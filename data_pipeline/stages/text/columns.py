@@ -3,22 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.config.sampling import AFTER_SCORING, FIELD, SIGNAL, Sampling
+from data_pipeline.config.sampling import FIELD, SIGNAL, Sampling
 from data_pipeline.errors import UserError
 from data_pipeline.selection.documents import Blocks, Documents
-from data_pipeline.selection.lists import read_list
 from data_pipeline.selection.reasons import KEPT, MEANINGS, Fault, in_order, numbered
 from data_pipeline.selection.rules import screen
 from data_pipeline.stages.text.column_steps import DROP_REASON, ColumnStep
 from data_pipeline.stages.text.duplicates import MarkDuplicates
 from data_pipeline.stages.text.source import TextContext
 from data_pipeline.stages.text.tokenize import Tokenize
-from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.tables import side_by_side
 
 
@@ -28,6 +25,8 @@ class Columns:
     tokens: Tokenize
     steps: tuple[ColumnStep, ...] = ()
     """The others, in the order in which their reasons apply."""
+    has_lengths: bool = True
+    """Without them, every text counts as one token."""
 
     def plus(self, *steps: ColumnStep) -> "Columns":
         return Columns(self.duplicate_marks, self.tokens, (*self.steps, *steps))
@@ -39,7 +38,7 @@ class Columns:
     @property
     def needs(self) -> tuple[ColumnStep, ...]:
         """The steps that a step which reads these columns needs."""
-        return self.duplicate_marks, self.tokens, *self.steps
+        return self.duplicate_marks, *([self.tokens] if self.has_lengths else []), *self.steps
 
     @cached_property
     def meanings(self) -> dict[str, str]:
@@ -58,10 +57,15 @@ class Columns:
         ruled = [giver[0] for name in self.context.sampling.bounded if (giver := self.find(name))]
         return replace(self, steps=tuple(step for step in self.steps if step.reasons or step in ruled))
 
+    def without_unruled_lengths(self) -> "Columns":
+        """For a step that need not wait for tokenizing unless a rule looks at lengths."""
+        rules = self.context.sampling
+        return replace(self, has_lengths=bool(rules.length.min or rules.length.max or "tokens" in rules.bounded))
+
     def screened(self, rules: Sampling | None = None) -> Blocks:
         """After the rules that need no score."""
         context = self.context
-        rules = rules or context.sampling
+        rules = rules or context.rules
         return screen(self.blocks(rules), rules, context.output.staging)[0]
 
     def blocks(self, rules: Sampling, *also: str) -> Blocks:
@@ -75,31 +79,24 @@ class Columns:
         for step, column in givers.values():
             wanted.setdefault(step, {})[column] = f"column {column}"
         streams = [_renamed(step, columns) for step, columns in wanted.items()]
-        start, frame = 0, self.tokens.frame
-        records = self.duplicate_marks.groups(["fault", "key", "first"])
-        for group in side_by_side(records, self.tokens.groups(), *streams):
-            faults, lengths = group["fault"].to_numpy(), group["length"].to_numpy()
+        streams += [self.tokens.groups()] if self.has_lengths else []
+        start, frame = 0, self.tokens.frame if self.has_lengths else 0
+        for group in side_by_side(self.duplicate_marks.groups(["fault", "key", "first"]), *streams):
+            faults = group["fault"].to_numpy()
+            lengths = group["length"].to_numpy() if self.has_lengths else np.ones(len(group), np.int32)
             has_text = (lengths > 0) & ((faults == KEPT) | (faults == Fault.DUPLICATE))
             verdicts: dict[bool, np.ndarray] = {}
             for step in reversed(judges):
                 step_reasons = numbered(group[f"verdict {step.name}"], names)
                 verdicts[step.judges_last] = np.where(step_reasons, step_reasons, verdicts.get(step.judges_last, KEPT))
             values = {name: group[f"column {column}"] for name, (_, column) in givers.items()}
-            texts = {name: column for name, column in values.items() if column.type in (pa.string(), pa.null())}
-            for name in texts.keys() & rules.bounded.keys():
-                if rules.bounded[name].needs_numbers:
-                    holds = (
-                        "strings, so its rule can have only `in` and `not_in`"
-                        if texts[name].type == pa.string()
-                        else "no value"
-                    )
-                    raise UserError(f"sampling.columns: '{name}' of '{self.context.name}' holds {holds}.")
+            texts = {name: column for name, column in values.items() if self._is_looked_up(name, column.type, rules)}
             yield Documents(
                 reasons=faults,
                 tokens=np.where(has_text, lengths + frame, 0),
                 keys=group["key"].to_numpy(),
                 columns={name: _numbers(column) for name, column in values.items() if name not in texts},
-                texts={name: column.cast(pa.string()) for name, column in texts.items()},
+                texts=texts,
                 names=names,
                 verdicts=verdicts.get(False),
                 late_verdicts=verdicts.get(True),
@@ -108,14 +105,14 @@ class Columns:
             )
             start += len(group)
 
-
-def rules_key(rules: Sampling, *, before_scoring: bool = False) -> dict[str, Any]:
-    """The rules as part of a step's key. A file of `in` or `not_in` counts by the values that it lists."""
-    rules = rules.with_list_files(lambda path: fingerprint(sorted(set(read_list(path)))))
-    if not before_scoring:
-        return {"sampling": rules.model_copy(update={"columns": rules.bounded})}
-    columns = {name: rule for name, rule in rules.bounded.items() if name != AFTER_SCORING}
-    return {"sampling": {"drop_duplicates": rules.drop_duplicates, "length": rules.length, "columns": columns}}
+    def _is_looked_up(self, name: str, kind: pa.DataType, rules: Sampling) -> bool:
+        """Whether a column stays in Arrow's form, as strings must. Raises if its rule cannot apply to it."""
+        rule, start = rules.bounded.get(name), f"sampling.columns: '{name}' of '{self.context.name}' holds"
+        if rule and kind == pa.null():
+            raise UserError(f"{start} no value for any record.")
+        if rule and rule.needs_numbers and kind == pa.string():
+            raise UserError(f"{start} strings, so its rule can have only `in` and `not_in`.")
+        return kind in (pa.string(), pa.null()) or bool(rule and not rule.needs_numbers and kind == pa.int64())
 
 
 def _renamed(step: ColumnStep, columns: dict[str, str]) -> Iterator[pa.Table]:

@@ -53,7 +53,7 @@ def estimate_scoring(
         # Until a new training tokenizer has run, the model's lengths stand in for its own.
         known = Columns(columns.duplicate_marks, columns.tokens if columns.tokens.stored() else model_tokens, judged)
         # A step that has yet to run moves the quantiles of every column, so any document may pass those rules.
-        rules = context.sampling.model_copy(update={} if judged == columns.steps else {"columns": {}})
+        rules = context.rules.model_copy(update={} if judged == columns.steps else {"columns": {}})
         try:
             missing = count_missing(known.screened(rules))
         except DamagedFile:

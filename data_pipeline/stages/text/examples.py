@@ -75,7 +75,7 @@ class Examples:
         perplexity = pick.values.get("perplexity", np.nan)
         values = ((name, pick.values[name]) for name in self._shown if name in pick.values)
         details = [
-            f"{name} {value[:80]}" if isinstance(value, str) else f"{name} {value:.4g}" for name, value in values
+            f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value!s:.80}" for name, value in values
         ]
         verdicts = (read_row(step.table(), pick.record) for step in self._columns.steps if reason in step.reasons)
         details.insert(0, next((row.get(DROP_DETAIL, "") for row in verdicts if row[DROP_REASON] == reason), ""))

@@ -1,6 +1,7 @@
 """Values that came with the records, such as a classifier's score, as a column for each that a rule names."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from data_pipeline.stages.text.read import Read
 from data_pipeline.stages.text.results import Measured, PlacedShard
 from data_pipeline.stages.text.shard_writer import fields_in, listed
 from data_pipeline.store.tables import read_groups
+from data_pipeline.user_code.calling import common_type
 
 BUILT_IN = ("tokens", "bytes", AFTER_SCORING)
 
@@ -30,10 +32,18 @@ class Field(ShardStep):
         self._as_numbers = self.context.sampling.bounded[rule].needs_numbers
 
     def inputs(self) -> str:
-        return f"{'numbers' if self._as_numbers else 'strings'}, beside {self.context.source.id_field}"
+        return f"{'numbers' if self._as_numbers else 'values'}, beside {self.context.source.id_field}"
 
     def measurer(self) -> Measure:
         return partial(_values, self.field, self.context.source.id_field, self._as_numbers)
+
+    def gathered(self) -> Iterator[pa.Table]:
+        """A field that has strings in one record has them in all."""
+        return (
+            super().gathered()
+            if self._as_numbers
+            else self.gathered_as(common_type(self.types_of_shards()) or pa.string())
+        )
 
     def run(self, name: str) -> Measured:
         measured = super().run(name)
@@ -70,13 +80,22 @@ def _first_fields(read: Read) -> list[str]:
     return fields_in(read.context.text_of(next(read.ensure().shards()).shard.id))
 
 
-def _values(field: str, id_field: str, as_numbers: bool, shard: pa.Table, _: PlacedShard) -> pa.Table:
+def _values(field: str, id_field: str, as_numbers: bool, shard: pa.Table, place: PlacedShard) -> pa.Table:
     if field == id_field:
         values = shard["id"].to_pylist()
     else:
         values = [_find(msgspec.json.decode(meta), field) for meta in shard["meta"].fill_null("{}").to_pylist()]
-    column = pa.array(map(_number, values), pa.float64()) if as_numbers else pa.array(map(_string, values), pa.string())
-    return pa.table({FIELD + field: column})
+    if as_numbers:
+        return pa.table({FIELD + field: pa.array(map(_number, values), pa.float64())})
+    if any(isinstance(value, list | dict) for value in values):
+        raise UserError(
+            f"sampling.columns: '{field}' holds lists or objects in {place.file}, and `in` and `not_in` take single "
+            "values. A function under `signals` can look inside them."
+        )
+    try:
+        return pa.table({FIELD + field: pa.array(values)})
+    except (pa.ArrowException, OverflowError):
+        return pa.table({FIELD + field: pa.array(map(_string, values), pa.string())})
 
 
 def _find(record: Any, field: str) -> Any:

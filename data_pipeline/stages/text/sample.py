@@ -16,7 +16,7 @@ from data_pipeline.selection.rules import select
 from data_pipeline.selection.summary import Rule, Selection
 from data_pipeline.stages.step import Asset
 from data_pipeline.stages.text.column_steps import ColumnStep
-from data_pipeline.stages.text.columns import Columns, rules_key
+from data_pipeline.stages.text.columns import Columns
 from data_pipeline.stages.text.examples import Examples
 from data_pipeline.stages.text.fields import refuse_ambiguous_rules
 from data_pipeline.stages.text.score import Score
@@ -41,7 +41,7 @@ class Select(ColumnStep[Selection]):
         super().__init__(columns.duplicate_marks.read, *self.columns.needs)
 
     def key(self) -> dict[str, Any]:
-        return rules_key(self.context.sampling) | {"source": self.context.name}  # The plots bear the name.
+        return self.context.rules_key() | {"source": self.context.name}  # The plots bear the name.
 
     def run(self, name: str) -> Selection:
         from data_pipeline.reports.distributions import draw_distributions
@@ -50,8 +50,8 @@ class Select(ColumnStep[Selection]):
         refuse_ambiguous_rules(columns)
         ruled = [giver[1] for rule in context.sampling.bounded if (giver := columns.find(rule))]
         unruled = [column for step in columns.steps if step.plotted for column in step.gives if column not in ruled]
-        blocks = columns.blocks(context.sampling, *unruled, "perplexity", "perplexity_error")
-        selected, cuts = select(blocks, context.sampling, scored=scored, scratch=context.output.staging)
+        blocks = columns.blocks(context.rules, *unruled, "perplexity", "perplexity_error")
+        selected, cuts = select(blocks, context.rules, scored=scored, scratch=context.output.staging)
         names, read = in_order(columns.meanings), columns.duplicate_marks.ensure().records
         counts, tokens = np.zeros((2, len(names)), np.int64)
         examples, one_in = Examples(columns, cuts, [*context.sampling.bounded, *unruled]), -(-read // MOST_PLOTTED)

@@ -15,7 +15,7 @@ from data_pipeline.selection.adaptive import DocumentWindows, Estimates, score_a
 from data_pipeline.selection.documents import Blocks, Documents, with_delegates
 from data_pipeline.stages.step import Asset
 from data_pipeline.stages.text.column_steps import ColumnStep
-from data_pipeline.stages.text.columns import Columns, rules_key
+from data_pipeline.stages.text.columns import Columns
 from data_pipeline.stages.text.estimate import ToScore, estimate_scoring
 from data_pipeline.stages.text.fields import refuse_ambiguous_rules
 from data_pipeline.stages.text.ledger import WindowLosses
@@ -76,7 +76,7 @@ class Score(ColumnStep[Scores]):
         if not (self.settings and self.context.model):
             return {"scoring": None}
         scoring = self.settings.model_copy(update={"model": self.context.model.identity, "revision": None})
-        return {"scoring": scoring} | rules_key(self.context.sampling, before_scoring=not scoring.adaptive)
+        return {"scoring": scoring} | self.context.rules_key(before_scoring=not scoring.adaptive)
 
     def check(self) -> None:
         if self.context.model:

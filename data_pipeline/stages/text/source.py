@@ -10,15 +10,18 @@ _work/signals/<step>/                 the same, for each step that measures shar
 _work/scores/<scorer>/                every window's loss, by the hash of its document
 """
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from typing import Any
 
 from data_pipeline.config.curation import Curation
-from data_pipeline.config.sampling import Sampling
+from data_pipeline.config.reading import Reading
+from data_pipeline.config.sampling import AFTER_SCORING, Sampling
 from data_pipeline.config.source import Source
 from data_pipeline.errors import UserError
 from data_pipeline.formats.published import Dataset
 from data_pipeline.readers.listing import Listing, RawFile, is_on_hub, list_source
+from data_pipeline.selection.lists import read_list
 from data_pipeline.stages.context import Context
 from data_pipeline.stages.text.results import Files
 from data_pipeline.store.fingerprint import fingerprint
@@ -28,6 +31,7 @@ from data_pipeline.store.pretrained import MODEL_FILES, TOKENIZER_FILES, Pretrai
 
 READING_VERSION = 2
 """Raise it when the same file would be read as other records."""
+_DEFAULTS = Reading.model_construct().model_dump(mode="json")
 
 
 class TextContext(Context):
@@ -40,6 +44,27 @@ class TextContext(Context):
     @cached_property
     def sampling(self) -> Sampling:
         return self.settings.sampling_for(self.name)
+
+    @cached_property
+    def rules(self) -> Sampling:
+        """`sampling`, with the values in each file of `in` or `not_in`. A run reads those once, also for its keys."""
+        return self.sampling.with_list_files(self._list_in)
+
+    def rules_key(self, *, before_scoring: bool = False) -> dict[str, Any]:
+        """The rules as part of a step's key. A file counts by the values that it lists."""
+        rules = self._rules_by_content
+        if not before_scoring:
+            return {"sampling": rules.model_copy(update={"columns": rules.bounded})}
+        columns = {name: rule for name, rule in rules.bounded.items() if name != AFTER_SCORING}
+        return {"sampling": {"drop_duplicates": rules.drop_duplicates, "length": rules.length, "columns": columns}}
+
+    @cached_property
+    def _rules_by_content(self) -> Sampling:
+        return self.sampling.with_list_files(lambda path: fingerprint(sorted(set(self._list_in(path)))))
+
+    @cached_property
+    def _list_in(self) -> Callable[[str], tuple[str, ...]]:
+        return cache(read_list)
 
     @cached_property
     def curation(self) -> Curation:
@@ -72,7 +97,7 @@ class TextContext(Context):
     @cached_property
     def listing(self) -> Listing:
         for files in self.earlier_reads if is_on_hub(self.source) else ():
-            if files.pinned and files.options == self.options:
+            if files.pinned and _DEFAULTS | files.options == _DEFAULTS | self.options:
                 return files.pinned
         try:
             return list_source(self.source, output=self.settings.output)

@@ -32,6 +32,8 @@ def built(tmp_path_factory, tiny_model):
 
 
 def opened(project, *overrides, **options):
+    for name in NAMES:  # Holding a source out changes the others too.
+        project.build(*overrides, source=name)
     publish_blend(project.settings(*overrides))
     return open_gpt_datasets(project.out, sequence_length=LENGTH, **options)
 

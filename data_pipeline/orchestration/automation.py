@@ -15,9 +15,9 @@ from data_pipeline.orchestration.decisions import Memory, Verdict, decide
 from data_pipeline.orchestration.killed_runs import end_killed_runs, end_unstarted_runs
 from data_pipeline.orchestration.looks import Look, Lookout
 from data_pipeline.orchestration.runs import is_busy, last_run, shown_as_failed
-from data_pipeline.orchestration.shared import shared_assets, why
+from data_pipeline.orchestration.shared import why
 from data_pipeline.orchestration.up_to_date import check_key, report, verdict_of
-from data_pipeline.stages.graph import graph_of
+from data_pipeline.stages.graph import Graph, graph_of
 from data_pipeline.store.fingerprint import fingerprint
 
 UI_VARIABLE = "DATA_PIPELINE_UI"
@@ -25,6 +25,8 @@ UI_VARIABLE = "DATA_PIPELINE_UI"
 QUIET_SECONDS = 10
 # Stands for the settings among the names of sources, none of which has a space.
 SETTINGS = "The settings"
+
+Tick = dg.SensorEvaluationContext | dg.ScheduleEvaluationContext
 
 
 class Cursor(msgspec.Struct):
@@ -47,7 +49,8 @@ class _Watcher:
 
     def __init__(self, config: Path, job: str, loaded: Pipeline) -> None:
         self._config, self._job, self._loaded = config, job, loaded
-        self._assets, self._lookout = list(graph_of(loaded).nodes), Lookout(loaded)
+        self._lookout, self._graph = Lookout(loaded), graph_of(loaded)
+        self._loaded_assets = list(self._graph.nodes)
         self._verdicts: dict[str, Verdict] = {}
 
     def tick(self, context: dg.SensorEvaluationContext) -> dg.SensorResult:
@@ -62,19 +65,20 @@ class _Watcher:
                 context.log.error(one_line(f"{name}: {verdict.text}"))
         self._verdicts = verdicts
         report(context.instance, check_key(self._loaded), verdicts)
-        requests = _requests(self._loaded, verdicts)
+        requests = _requests(context, self._graph, verdicts)
         skip = None if requests else _summary(verdicts) or "Everything is up to date."
         return dg.SensorResult(requests, skip_reason=skip, cursor=msgspec.json.encode(cursor).decode())
 
     def _judge(self, context: dg.SensorEvaluationContext, memories: dict[str, Memory]) -> dict[str, Verdict]:
         try:
             settings = load_settings(self._config)
-            has_other_assets = settings != self._loaded and list(graph_of(settings).nodes) != self._assets
+            if settings != self._lookout.settings:
+                self._graph, self._lookout = graph_of(settings), Lookout(settings)
             if settings.schedule:  # A wrong one would keep every run from loading the definitions.
                 cron_schedule(self._config, self._job, settings)
         except UserError as error:
             return {SETTINGS: self._wrong(SETTINGS, str(error))}
-        if has_other_assets:  # A run now would lack them.
+        if list(self._graph.nodes) != self._loaded_assets:  # A run now would lack the new ones.
             return {SETTINGS: _reload(context)}
         verdicts = self._judge_by(settings, context, memories)
         if (settings.source_names, settings.schedule) != (self._loaded.source_names, self._loaded.schedule):
@@ -84,9 +88,7 @@ class _Watcher:
     def _judge_by(
         self, settings: Pipeline, context: dg.SensorEvaluationContext, memories: dict[str, Memory]
     ) -> dict[str, Verdict]:
-        if settings != self._lookout.settings:
-            self._lookout = Lookout(settings)
-        instance, red, verdicts = context.instance, _red(context), {}
+        instance, red, verdicts = context.instance, _red(context, self._graph), {}
 
         def judge(name: str, look: Look | None) -> Verdict:
             if not look:
@@ -119,16 +121,16 @@ def cron_schedule(config: Path, job: str, loaded: Pipeline) -> dg.ScheduleDefini
         _clear_away(context)
         try:
             settings = load_settings(config)
+            graph = graph_of(settings)
         except UserError as error:
-            verdicts = {SETTINGS: Verdict("stuck", str(error))}
+            graph, verdicts = graph_of(loaded), {SETTINGS: Verdict("stuck", str(error))}
         else:
-            verdicts = _judge_once(context, settings, loaded)
+            verdicts = _judge_once(context, settings, loaded, _red(context, graph))
         for name, verdict in verdicts.items():
             if verdict.kind == "stuck":
                 context.log.error(one_line(f"{name}: {verdict.text}"))
         report(context.instance, check_key(loaded), verdicts)
-        # Dagster takes several requests from a schedule only if each has a key. It forgets those after the tick.
-        return _requests(loaded, verdicts, keyed=True) or dg.SkipReason(_summary(verdicts) or "No source needs a run.")
+        return _requests(context, graph, verdicts) or dg.SkipReason(_summary(verdicts) or "No source needs a run.")
 
     try:
         return dg.schedule(
@@ -143,9 +145,11 @@ def cron_schedule(config: Path, job: str, loaded: Pipeline) -> dg.ScheduleDefini
         ) from None
 
 
-def _judge_once(context: dg.ScheduleEvaluationContext, settings: Pipeline, loaded: Pipeline) -> dict[str, Verdict]:
+def _judge_once(
+    context: dg.ScheduleEvaluationContext, settings: Pipeline, loaded: Pipeline, red: set[str]
+) -> dict[str, Verdict]:
     """For the schedule, which has no later tick to wait for, and gives failed runs another try."""
-    lookout, red = Lookout(settings), _red(context)
+    lookout = Lookout(settings)
 
     def judge(name: str, look: Look | None) -> Verdict:
         if look and look.error:
@@ -168,14 +172,14 @@ def _judge_once(context: dg.ScheduleEvaluationContext, settings: Pipeline, loade
     return verdicts
 
 
-def _clear_away(context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext) -> None:
+def _clear_away(context: Tick) -> None:
     end_killed_runs(context.instance)
     if context.repository_def:
         end_unstarted_runs(context.instance, context.repository_def)
 
 
-def _red(context: dg.SensorEvaluationContext | dg.ScheduleEvaluationContext) -> set[str]:
-    return shown_as_failed(context.instance, context.repository_def) if context.repository_def else set()
+def _red(context: Tick, graph: Graph) -> set[str]:
+    return shown_as_failed(context.instance, context.repository_def, graph) if context.repository_def else set()
 
 
 def _sources(settings: Pipeline, loaded: Pipeline) -> list[str]:
@@ -188,12 +192,17 @@ def _note_state(memories: dict[str, Memory], name: str, state: str) -> None:
         memories[name] = Memory(state, time.time())
 
 
-def _requests(loaded: Pipeline, verdicts: dict[str, Verdict], *, keyed: bool = False) -> list[dg.RunRequest]:
+def _requests(context: Tick, graph: Graph, verdicts: dict[str, Verdict]) -> list[dg.RunRequest]:
+    def assets_for(name: str) -> list[dg.AssetKey]:
+        keys = map(dg.AssetKey, graph.shared if name == BLEND else graph.run_of(name))
+        return [key for key in keys if not context.repository_def or key in context.repository_def.assets_defs_by_key]
+
     return [
         dg.RunRequest(
-            run_key=name if keyed else None,
+            # A schedule may ask for several runs only if each has a key. A sensor could use a key only once.
+            run_key=name if isinstance(context, dg.ScheduleEvaluationContext) else None,
             partition_key=None if name == BLEND else name,
-            asset_selection=shared_assets(loaded) if name == BLEND else None,
+            asset_selection=assets_for(name),
             tags=why([verdict.text]),
         )
         for name, verdict in verdicts.items()

@@ -67,7 +67,7 @@ def _obstacle(look: Look, memory: Memory, last: Ended | None) -> str | None:
     was_handled = memory.published is not None or memory.tries > 0
     if was_handled and look.published and (look.published != memory.published or (last and last.has_overrides)):
         return (
-            "it was published with overrides, which the sensor does not undo, and the blend waits for it. "
+            "it was published with overrides, which the sensor does not undo, and all that is made from it waits. "
             "Materialize it without overrides, or write them into the settings"
         )
     return None

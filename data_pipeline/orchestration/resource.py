@@ -57,7 +57,7 @@ class PipelineResource(dg.ConfigurableResource):
             message = str(error)
         finally:
             logger.removeHandler(handler)
-        raise dg.Failure(message, allow_retries=False)
+        raise dg.Failure(message, allow_retries=False) from None
 
     def source(self, context: dg.AssetExecutionContext) -> Context:
         """The run's partition. To be called within `settings`."""

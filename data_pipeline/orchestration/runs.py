@@ -8,6 +8,7 @@ import dagster as dg
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.formats.published import BLEND
 from data_pipeline.orchestration.failures import describe, was_interrupted
+from data_pipeline.stages.graph import Graph
 from data_pipeline.store.output import is_claimed
 
 PARTITION_TAG = "dagster/partition"
@@ -52,13 +53,25 @@ def last_run(instance: dg.DagsterInstance, settings: Pipeline, name: str) -> End
     return None
 
 
-def shown_as_failed(instance: dg.DagsterInstance, repository: dg.RepositoryDefinition) -> set[str]:
-    """The sources, and perhaps `BLEND`, of which the UI's graph has an asset in red."""
+def shown_as_failed(instance: dg.DagsterInstance, repository: dg.RepositoryDefinition, graph: Graph) -> set[str]:
+    """The sources, and perhaps `BLEND`, of which the UI's graph has an asset in red.
+
+    An asset that is not a source's own would stay grey or red for that source for ever, so this marks it as off.
+    """
     failed = set()
     for key, asset in repository.assets_defs_by_key.items():
+        if key.path[0] not in graph.nodes:
+            continue
         if sources := asset.partitions_def:
             statuses = instance.get_status_by_partition(key, sources.get_partition_keys(), sources) or {}
-            failed |= {name for name, status in statuses.items() if status and status.name == "FAILED"}
+            for name, status in statuses.items():
+                if name not in graph.sources or (status and status.name != "FAILED"):
+                    continue
+                if key.path[0] in graph.assets_of(name):
+                    failed |= {name} if status else set()
+                else:
+                    note = {key.path[0]: "off for this source"}
+                    instance.report_runless_asset_event(dg.AssetMaterialization(key, partition=name, metadata=note))
             continue
         for entry in (record.asset_entry for record in instance.get_asset_records([key])):
             made_by = entry.last_materialization and entry.last_materialization.run_id

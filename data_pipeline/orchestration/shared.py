@@ -1,14 +1,4 @@
-"""Which assets a run is for, and why."""
-
-import dagster as dg
-
-from data_pipeline.config.pipeline import Pipeline
-from data_pipeline.stages.graph import graph_of
-
-
-def shared_assets(settings: Pipeline) -> list[dg.AssetKey]:
-    """Those that span all sources."""
-    return [dg.AssetKey(name) for name in graph_of(settings).shared]
+"""Why a run was started."""
 
 
 def why(reasons: list[str]) -> dict[str, str]:

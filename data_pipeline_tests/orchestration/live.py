@@ -106,12 +106,12 @@ class Ui:
         assets = self.ask(STATUS)["assetNodes"]
         return [asset["assetKey"]["path"][0] for asset in assets if (asset["partitionStats"] or {}).get("numFailed")]
 
-    def check(self):
-        """What the graph shows of `up_to_date`."""
+    def check(self, name="up_to_date"):
+        """What the graph shows of it."""
         for asset in self.ask(STATUS)["assetNodes"]:
             for check in asset["assetChecksOrError"]["checks"]:
                 found = (check["executionForLatestMaterialization"] or {}).get("evaluation")
-                if check["name"] == "up_to_date" and found:
+                if check["name"] == name and found:
                     return "passed" if found["success"] else f"{found['severity']}: {found['description']}"
         return ""
 

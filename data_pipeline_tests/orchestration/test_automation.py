@@ -198,6 +198,18 @@ def test_a_drop_reaches_the_blend_once_another_sources_override_is_written_down(
     assert built.current("wiki")["prefix"] in (built.out / "blend/data_args.txt").read_text()
 
 
+def test_a_failed_run_does_not_leave_red_an_asset_that_its_source_lacks(built, tick):
+    built.configure(sources={"web": {"path": "raw/web"}, "wiki": {"path": "raw/wiki", "exports": {"npy": {}}}})
+    built.write("a.jsonl", tiny.texts(3, seed=1), source="wiki")
+    tick.reload()
+    assert tick.settle() == ["wiki"] and not tick.run("web", "sampling.sed=1")
+    assert tick.settle() == ["web"] and tick.check() == "passed"
+    sources = dg.StaticPartitionsDefinition(["web", "wiki"])
+    assert (
+        tick.instance.get_status_by_partition(dg.AssetKey("npy_export"), ["web"], sources)["web"].name == "MATERIALIZED"
+    )
+
+
 def test_a_trial_leaves_the_check_passing(built, tick):
     assert tick.run("web", "sources.web.limit=2") and tick.settle() == [] and tick.check() == "passed"
 

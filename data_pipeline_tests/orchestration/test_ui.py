@@ -67,6 +67,7 @@ def a_new_source_is_built(project, ui):
     project.configure(sources={name: {"path": f"raw/{name}"} for name in ("web", "code")})
     ui.wait_until(lambda: ui.runs("code") == ["SUCCESS"] and ui.check() == "passed")
     assert project.current("code")["read"] == 5 and is_blended(project, "web", "code")
+    assert ui.check("accounting") == "passed"
 
 
 def an_override_holds_the_blend(project, ui):

@@ -72,7 +72,7 @@ class _Watcher:
     def _judge(self, context: dg.SensorEvaluationContext, memories: dict[str, Memory]) -> dict[str, Verdict]:
         try:
             settings = load_settings(self._config)
-            if settings != self._lookout.settings:
+            if _as_written(settings) != _as_written(self._lookout.settings):
                 self._graph, self._lookout = graph_of(settings), Lookout(settings)
             if settings.schedule:  # A wrong one would keep every run from loading the definitions.
                 cron_schedule(self._config, self._job, settings)
@@ -185,6 +185,11 @@ def _red(context: Tick, graph: Graph) -> set[str]:
 def _sources(settings: Pipeline, loaded: Pipeline) -> list[str]:
     """Those that have a partition."""
     return [name for name in settings.source_names if name in loaded.source_names]
+
+
+def _as_written(settings: Pipeline) -> str:
+    """Settings that are equal may still differ in their order, or in a default that a source states for itself."""
+    return settings.model_dump_json(exclude_unset=True)
 
 
 def _note_state(memories: dict[str, Memory], name: str, state: str) -> None:

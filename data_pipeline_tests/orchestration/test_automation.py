@@ -210,6 +210,16 @@ def test_a_failed_run_does_not_leave_red_an_asset_that_its_source_lacks(built, t
     )
 
 
+def test_a_source_that_states_a_default_has_changed(unscored, tick):
+    unscored.configure(
+        sampling={"seed": 1}, sources={"web": {"path": "raw/web", "sampling": {"drop_duplicates": True}}}
+    )
+    unscored.write("a.jsonl", tiny.texts(3))
+    assert tick.settle() == ["web"]
+    unscored.configure(sources={"web": {"path": "raw/web", "sampling": {"drop_duplicates": True, "seed": 0}}})
+    assert tick.settle() == ["web"] and unscored.current()["settings"]["sampling"]["seed"] == 0
+
+
 def test_a_trial_leaves_the_check_passing(built, tick):
     assert tick.run("web", "sources.web.limit=2") and tick.settle() == [] and tick.check() == "passed"
 

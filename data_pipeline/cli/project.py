@@ -41,12 +41,12 @@ def dagster_home(config: Path) -> Path:
         home = Path(given).expanduser().absolute()
         home.mkdir(parents=True, exist_ok=True)
         return home
-    home, own = config.parent / ".dagster", config.with_name("dagster.yaml")
+    home, beside = config.parent / ".dagster", config.with_name("dagster.yaml")
     # Dagster takes its home's path for a glob. With brackets in it, it would miss its settings and turn telemetry on.
     if glob.has_magic(str(home)):
         home = Path.home() / ".local/state/data-pipeline" / fingerprint(str(config.parent))
     home.mkdir(parents=True, exist_ok=True)
-    content = (own if own.exists() else TEMPLATES / "dagster.yaml").read_bytes()
+    content = (beside if beside.exists() else TEMPLATES / "dagster.yaml").read_bytes()
     staged = home / f"dagster.{uuid.uuid4().hex}"
     staged.write_bytes(content)
     staged.replace(home / "dagster.yaml")

@@ -10,7 +10,6 @@ from typing import Any
 import dagster as dg
 
 from data_pipeline.config.pipeline import Pipeline
-from data_pipeline.errors import UserError
 from data_pipeline.orchestration.metadata import materialized
 from data_pipeline.orchestration.resource import PipelineResource
 from data_pipeline.stages.build import open_build
@@ -50,6 +49,7 @@ def _asset(graph: Graph, node: Node, config: Path, sources: dg.PartitionsDefinit
     )
     def asset(context: dg.AssetExecutionContext, pipeline: PipelineResource) -> Iterator[dg.MaterializeResult]:
         with pipeline.settings(context, code_from=config) as settings:
+            result: dg.MaterializeResult | None
             try:
                 if sources:
                     result = _of_source(graph, name, pipeline.source(context))
@@ -67,14 +67,11 @@ def _asset(graph: Graph, node: Node, config: Path, sources: dg.PartitionsDefinit
     return asset
 
 
-def _of_source(graph: Graph, name: str, source: Context) -> dg.MaterializeResult | None:
+def _of_source(graph: Graph, name: str, source: Context) -> dg.MaterializeResult:
     if steps_in(source, name):
         return _built(source, name)
-    if name in graph.assets_of(source.name):
-        return materialized("off", {name: "off for this source"})
-    if graph.parents(name) and not any(step.asset and step.asset.name == name for step in source.steps):
-        raise UserError(f"{name} is not an asset of '{source.name}', a source of another kind.")
-    return None
+    checks = [dg.AssetCheckResult(check_name=title, passed=True) for title in graph.nodes[name].checks]
+    return materialized("off", {name: "off for this source"}, checks)
 
 
 def _of_all_sources(settings: Pipeline, node: Node) -> dg.MaterializeResult | None:

@@ -27,8 +27,8 @@ def up_to_date_check(config: Path, loaded: Pipeline) -> dg.AssetChecksDefinition
         """The settings are valid, and all that is published is what they and the raw files call for."""
         with pipeline.settings(context, code_from=config) as settings:
             names = [*settings.source_names, *([BLEND] if settings.sources else [])]
-            found = _evaluation(key, {name: verdict_of(take_look(settings, name)) for name in names})
-        return dg.AssetCheckResult(passed=found.passed, severity=found.severity, description=found.description)
+            result = _evaluation(key, {name: verdict_of(take_look(settings, name)) for name in names})
+        return dg.AssetCheckResult(passed=result.passed, severity=result.severity, description=result.description)
 
     return up_to_date
 
@@ -42,11 +42,11 @@ def verdict_of(look: Look) -> Verdict:
 
 def report(instance: dg.DagsterInstance, key: dg.AssetCheckKey, verdicts: Mapping[str, Verdict]) -> None:
     """Records the check's result, unless the UI shows that already. It shows none from before a materialization."""
-    found, record = _evaluation(key, verdicts), instance.get_latest_asset_check_evaluation_record(key)
+    evaluation, record = _evaluation(key, verdicts), instance.get_latest_asset_check_evaluation_record(key)
     made = instance.get_latest_materialization_event(key.asset_key)
     shown = record and record.create_timestamp > (made.timestamp if made else 0) and record.evaluation
-    if getattr(shown, "description", None) != found.description:
-        instance.report_runless_asset_event(found)
+    if getattr(shown, "description", None) != evaluation.description:
+        instance.report_runless_asset_event(evaluation)
 
 
 def _evaluation(key: dg.AssetCheckKey, verdicts: Mapping[str, Verdict]) -> dg.AssetCheckEvaluation:

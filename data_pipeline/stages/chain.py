@@ -12,6 +12,7 @@ from data_pipeline.formats.published import BLEND, Blend, Dataset
 from data_pipeline.selection.summary import Selection
 from data_pipeline.stages.build import open_build
 from data_pipeline.stages.context import Context
+from data_pipeline.stages.publication import Publication
 from data_pipeline.stages.repair import ensure_with_repair
 from data_pipeline.stages.status import notices, publications, steps_in
 from data_pipeline.stages.step import with_needs
@@ -23,13 +24,15 @@ log = logging.getLogger(__name__)
 def build_asset(context: Context, asset: str) -> Any:
     """The summary of the asset's last step, or None if this source has no step in it."""
     steps = steps_in(context, asset)
-    if not context.results:
-        # A run of all assets starts with the first step, which so finds the mistakes of the later ones too.
-        ahead = with_needs(context.steps if context.steps[0] in steps else steps)
-        for step in (step for publication in publications(context) for step in publication.changed_steps(ahead)):
+    # A run of all assets starts with the first step, or asks for a publication. Both find the later steps' mistakes.
+    is_whole_run = any(step is context.steps[0] or isinstance(step, Publication) for step in steps)
+    ahead = with_needs(context.steps if is_whole_run else steps)
+    if unchecked := [step for step in ahead if step.label not in context.checked]:
+        for step in (step for publication in publications(context) for step in publication.changed_steps(unchecked)):
             step.check()
-        for notice in notices(context):
+        for notice in [] if context.checked else notices(context):
             log.warning("%s: %s", context.name, notice)
+        context.checked.update(step.label for step in unchecked)
     return [None, *map(ensure_with_repair, steps)][-1]
 
 

@@ -41,6 +41,8 @@ class Context:
     """For each step that this run has ensured, the name of its result and its summary."""
     steps: list[Any] = field(default_factory=list)
     """All that are listed for it, each after those that it needs."""
+    checked: set[str] = field(default_factory=set)
+    """The labels of the steps whose settings this run has checked."""
 
     @cached_property
     def root(self) -> Place:

@@ -51,7 +51,10 @@ def test_the_sensor_asks_for_each_source_and_each_gets_its_own_assets(both):
             tick = definitions.resolve_sensor_def("source_changed").evaluate_tick(context)
             cursor = tick.cursor
         for request in tick.run_requests:
-            result = definitions.resolve_job_def(JOB).execute_in_process(partition_key=request.partition_key)
+            job = definitions.resolve_job_def(JOB)
+            result = job.execute_in_process(
+                partition_key=request.partition_key, asset_selection=request.asset_selection
+            )
             assert [check.passed for check in result.get_asset_check_evaluations()][:1] == [True]
             events = result.get_asset_materialization_events()
             made[request.partition_key] = {event.asset_key.path[0]: event.materialization for event in events}
@@ -59,6 +62,10 @@ def test_the_sensor_asks_for_each_source_and_each_gets_its_own_assets(both):
     assert "training_blend" in made["web"] and not made["web"].keys() & made["media"].keys()
     assert made["media"]["media_shards"].metadata["dropped: corrupt_media"].value == 1
     assert made["media"]["energon_dataset"].tags["dagster/data_version"] == both.current()["fingerprint"]
+
+    everything = job.execute_in_process(partition_key="web").get_asset_materialization_events()
+    versions = {event.asset_key.path[0]: event.materialization.tags["dagster/data_version"] for event in everything}
+    assert {name for name, version in versions.items() if version == "off"} == set(made["media"])
 
 
 def test_ray_gives_the_same_bytes(media, ray_cluster):

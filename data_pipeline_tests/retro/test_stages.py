@@ -182,7 +182,7 @@ def test_cleaning_leaves_what_is_current(retro):
     assert sorted(path.name for path in retro.out.glob("_work/vectors/*/*")) == sorted(
         current_chunks(retro.look()).blocks
     )
-    assert len(list(retro.out.glob("_retro/*/*"))) == 2
+    assert [len(list(retro.out.glob(f"_retro/{kind}/*"))) for kind in ("indexes", "neighbors")] == [1, 1]
     assert not why_retro_stale(retro.settings())
     check_against_brute_force(retro, {"web": 16})
 

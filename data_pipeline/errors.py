@@ -1,7 +1,8 @@
 """The errors that users see as one message, without a traceback."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 # Controls, line breaks, the marks that reorder a line, and the stand-ins for a file name's undecodable bytes.
@@ -14,6 +15,15 @@ class UserError(Exception):
 
 class DamagedFile(UserError):
     """A stored file is missing, or is not what was written."""
+
+
+@contextmanager
+def naming(setting: str) -> Iterator[None]:
+    """Puts the setting at fault before the message of a library, which knows no settings."""
+    try:
+        yield
+    except UserError as error:
+        raise type(error)(f"{setting}: {error}") from None
 
 
 def how_to_install(extra: str) -> str:

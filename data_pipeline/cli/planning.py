@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from data_pipeline.cli.running import sources_to_build
@@ -19,7 +20,8 @@ from data_pipeline.store.output import open_output
 
 def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -> bool:
     settings = load_settings(config, overrides)
-    names, failed, to_score = sources_to_build(settings, names), [], {}
+    names, failed = sources_to_build(settings, names), []
+    to_score: dict[str, list[ToScore]] = {}
     if is_behind(open_output(settings.output)):
         say(f"{settings.output} was written by an earlier release. The next run upgrades it, and keeps its scores.")
         say("It then reads the raw files again, and publishes what comes out differently; the changelog says what may.")
@@ -38,7 +40,7 @@ def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -
         if amounts := [
             forecast for forecasts in steps.values() for forecast in forecasts if isinstance(forecast, ToScore)
         ]:
-            to_score[name] = sum(amounts, ToScore())
+            to_score[name] = amounts
         for notice in notices(source):
             say(f"  {notice}")
     for name in shared_owners(settings):
@@ -48,13 +50,27 @@ def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -
     return not failed
 
 
-def _plan_scoring(to_score: dict[str, ToScore], arguments: list[str]) -> None:
-    total, first = sum(to_score.values(), ToScore()), next(iter(to_score))
-    if total.rate:
-        say(f"\nTo score in all: {total.amount} at the {total.rate:,.0f} tokens/s measured earlier.")
+def _plan_scoring(to_score: dict[str, list[ToScore]], arguments: list[str]) -> None:
+    totals: dict[str, ToScore] = {}
+    for amount in chain.from_iterable(to_score.values()):
+        totals[amount.label] = totals[amount.label] + amount if amount.label in totals else amount
+    costs = {
+        label: total.amount
+        + (
+            f" at the {total.rate:,.{0 if total.rate > 20 else 1}f} {total.unit}/s measured earlier"
+            if total.rate
+            else ""
+        )
+        for label, total in totals.items()
+    }
+    if len(costs) == 1:
+        say(f"\nTo score in all: {next(iter(costs.values()))}.")
     else:
-        say(f"\nTo score in all: {total.amount}. A trial measures how long that takes, and replaces nothing:")
-        say(f"  data-pipeline run {shlex.join(['--source', first, *arguments, f'sources.{first}.limit=50'])}")
+        say("\nTo score in all:")
+        say_table([("", label, cost) for label, cost in costs.items()], "<<<")
+    if untimed := [name for name, amounts in to_score.items() if not all(amount.rate for amount in amounts)]:
+        say("A trial measures how long that takes, and replaces nothing:")
+        say(f"  data-pipeline run {shlex.join(['--source', untimed[0], *arguments, f'sources.{untimed[0]}.limit=50'])}")
 
 
 def _plan_shared(settings: Pipeline, name: str, built: list[str]) -> str:

@@ -106,8 +106,12 @@ def _summarize(settings: Pipeline, sources: list[Context]) -> None:
         say(f"Read only up to a `limit`, as a trial: {', '.join(trials)}.")
     if sources[0].root != sources[0].output:
         say(f"The trial is in {sources[0].root}. What was published before is untouched.")
-    if settings.sources and not settings.scoring:
-        say("Scoring is off.")
+    if unscored := [name for name in settings.sources if not settings.scoring_for(name)]:
+        say(
+            "Scoring is off."
+            if len(unscored) == len(settings.sources)
+            else f"Scoring is off for {', '.join(unscored)}."
+        )
     if blend and blend.caution:
         say(blend.caution)
     say()

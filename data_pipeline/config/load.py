@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from data_pipeline.config.curation import Curation
 from data_pipeline.config.exports import Exports
+from data_pipeline.config.models import Scoring
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.config.signals import Signal
@@ -132,10 +133,10 @@ def _ambiguity(given: Any, keys: Keys, settings: Pipeline) -> str | None:
 
 
 def _in_effect(settings: Pipeline) -> Any:
-    sections = settings.sampling_for, settings.signals_for, settings.curation_for, settings.exports_for
-    overrides = {"sources": {"__all__": {"sampling", "signals", "curation", "exports"}}}
-    resolved = [section(name) for name in settings.sources for section in sections]
-    return settings.model_dump(exclude=overrides), [dict(section) for section in resolved]
+    sections = "scoring", "sampling", "signals", "curation", "exports"
+    overrides = {"sources": {"__all__": set(sections)}}
+    resolved = [getattr(settings, f"{section}_for")(name) for name in settings.sources for section in sections]
+    return settings.model_dump(exclude=overrides), [section and dict(section) for section in resolved]
 
 
 def _describe(error: Any) -> str:
@@ -163,10 +164,16 @@ def _anchored(settings: Pipeline, base: Path) -> Pipeline:
         curation = given.curation and given.curation.anchored(absolute)
         sampling = given.sampling and given.sampling.with_list_files(absolute)
         sections = {"curation": curation, "sampling": sampling, "signals": given.signals and signals(given.signals)}
-        return given.model_copy(update={"path": path, "dataset": dataset} | sections)
+        own_scoring = {"scoring": scoring(given.scoring)} if "scoring" in given.model_fields_set else {}
+        return given.model_copy(update={"path": path, "dataset": dataset} | sections | own_scoring)
+
+    def scoring(given: Scoring | None) -> Scoring | None:
+        """A copy counts what it updates as stated, and only that overrides the top level."""
+        is_stated = given and "model" in given.model_fields_set
+        return given.model_copy(update={"model": local_or_hub(given.model)}) if given and is_stated else given
 
     def signals(given: dict[str, Signal | None]) -> dict[str, Signal | None]:
-        return {name: signal and signal.anchored(absolute) for name, signal in given.items()}
+        return {name: signal and signal.anchored(absolute, local_or_hub) for name, signal in given.items()}
 
     def media(given: MediaSource) -> MediaSource:
         model = given.model.model_copy(
@@ -175,12 +182,12 @@ def _anchored(settings: Pipeline, base: Path) -> Pipeline:
         media_path = given.media_path and absolute(given.media_path)
         return given.model_copy(update={"path": absolute(given.path), "media_path": media_path, "model": model})
 
-    tokenizer, scoring = settings.tokenizer, settings.scoring
+    tokenizer = settings.tokenizer
     return settings.model_copy(
         update={
             "output": absolute(settings.output).rstrip("/"),
             "tokenizer": tokenizer.model_copy(update={"name": local_or_hub(tokenizer.name)}),
-            "scoring": scoring and scoring.model_copy(update={"model": local_or_hub(scoring.model)}),
+            "scoring": scoring(settings.scoring),
             "sampling": settings.sampling.with_list_files(absolute),
             "signals": signals(settings.signals),
             "curation": settings.curation.anchored(absolute),

@@ -18,9 +18,10 @@ from data_pipeline.config.exports import Exports
 from data_pipeline.config.models import Scoring, Tokenizer
 from data_pipeline.config.multimodal import MediaSource
 from data_pipeline.config.retro import Retro
-from data_pipeline.config.sampling import AFTER_SCORING, Sampling
+from data_pipeline.config.sampling import Sampling
 from data_pipeline.config.section import Location, NullIsEmpty, Section
-from data_pipeline.config.signals import Signal, SignalName
+from data_pipeline.config.signal_checks import check_signals, left_out_for
+from data_pipeline.config.signals import Signal, SignalName, inputs_first, rounds_of, signal_in
 from data_pipeline.config.source import Source
 from data_pipeline.errors import cause_of
 
@@ -103,13 +104,13 @@ class Pipeline(Section):
     def _overrides_fit(self) -> Self:
         for name in self.sources:
             try:
-                rules, *_ = self.sampling_for(name), self.curation_for(name), self.exports_for(name)
+                rules, scoring = self.sampling_for(name), self.scoring_for(name)
+                _ = self.curation_for(name), self.exports_for(name)
             except ValidationError as error:
                 first = error.errors()[0]
                 where, why = ".".join(map(str, first["loc"])), cause_of(first)
                 raise ValueError(f"with the overrides of '{name}', {where}: {why}") from None
-            if AFTER_SCORING in rules.bounded and not (self.scoring and not self.scoring.adaptive):
-                raise ValueError(f"a rule on {AFTER_SCORING} needs scoring that is on, and not adaptive")
+            check_signals(name, self.sources, self.signals, self.signals_for(name), rules, scoring)
         check_priorities({name: self.curation_for(name) for name in self.sources})
         return self
 
@@ -148,15 +149,27 @@ class Pipeline(Section):
             return personal
         return (self.curation if entry.use_for == "train" else personal).overridden(entry.curation)
 
+    def scoring_for(self, source: str) -> Scoring | None:
+        entry = self.sources[source]
+        if "scoring" not in entry.model_fields_set:
+            return self.scoring
+        return entry.scoring and (self.scoring or Scoring()).overridden(entry.scoring)
+
     def sampling_for(self, source: str) -> Sampling:
         """A held-out source inherits no rule, so that it is the same for every selection."""
-        entry = self.sources[source]
-        if entry.sampling is None:
-            return self.sampling.without_rules()
-        return (self.sampling if entry.use_for == "train" else self.sampling.without_rules()).overridden(entry.sampling)
+        entry, rules = self.sources[source], self.sampling
+        if entry.sampling is None or entry.use_for != "train":
+            rules = rules.without_rules()
+        elif left_out := left_out_for(source, entry, self.signals):
+            columns = {name: rule for name, rule in rules.bounded.items() if signal_in(name) not in left_out}
+            rules = rules.model_copy(update={"columns": columns})
+        rules = rules.overridden(entry.sampling) if entry.sampling else rules
+        return rules.in_rounds(rounds_of(self.signals_for(source)))
 
     def signals_for(self, source: str) -> dict[str, Signal]:
-        overrides = self.sources[source].signals
-        if overrides is None:
+        """A formula comes after the signals that it names."""
+        entry = self.sources[source]
+        if entry.signals is None:
             return {}
-        return {name: signal for name, signal in sorted((self.signals | overrides).items()) if signal}
+        signals = self.signals | dict.fromkeys(left_out_for(source, entry, self.signals)) | entry.signals
+        return inputs_first({name: signal for name, signal in signals.items() if signal})

@@ -1,18 +1,42 @@
 """The rules that decide which documents are kept."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Self
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
 from data_pipeline.config.section import Count, CountOrZero, Section
 
-AFTER_SCORING = "bits_per_byte"
-"""The one column of `columns` that comes from the model."""
+OF_A_MODEL = ("perplexity", "bits_per_byte")
+"""The columns of a language model that rules and formulas can name."""
 FIELD, SIGNAL = "field:", "signal:"
 """Before a name in `columns`, they choose between the records' own field and a stored signal."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Round(IntEnum):
+    """Columns are computed and judged cheapest first. Each round sees only the documents that the earlier ones keep."""
+
+    CHEAP = 0
+    WORD_MODELS = 1
+    CLASSIFIERS = 2
+    LANGUAGE_MODELS = 3
+    END = 4
+
+
+def round_of(column: str, of_signals: Mapping[str, Round]) -> Round:
+    column = column.removeprefix(SIGNAL)
+    return Round.LANGUAGE_MODELS if column in OF_A_MODEL else of_signals.get(column, Round.CHEAP)
 
 
 def _ordered(bounds: Any) -> Any:
@@ -67,11 +91,27 @@ def _list_or_file(given: Any) -> tuple[str, ...] | str | None:
 Listed = Annotated[tuple[str, ...] | str | None, BeforeValidator(_list_or_file)]
 
 
-class ColumnBounds(Section):
+class Banded(Section):
+    quantiles: Band = (0.0, 1.0)
+    by: str | None = None
+    """Take the quantiles within each group of documents that have the same value in this column."""
+    weight: Literal["documents", "tokens"] = "documents"
+    """What the quantiles are shares of."""
+
+    @property
+    def has_band(self) -> bool:
+        return self.quantiles != (0, 1)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its quantiles, if any, are those of all documents, each counted once."""
+        return not self.has_band or (self.by is None and self.weight == "documents")
+
+
+class ColumnBounds(Banded):
     min: float | None = None
     """Inclusive."""
     max: float | None = None
-    quantiles: Band = (0.0, 1.0)
     in_: Listed = Field(default=None, alias="in")
     """The values to keep: a list, or a file with one on each line."""
     not_in: Listed = None
@@ -100,7 +140,7 @@ def _null_lifts_bounds(given: Any) -> Any:
     return {"min": None, "max": None} if given is None else given
 
 
-class Sampling(Section):
+class Sampling(Banded):
     drop_duplicates: bool = True
     """Keep only the first of the documents with exactly the same text."""
     length: Annotated[LengthBounds, BeforeValidator(_null_lifts_bounds)] = LengthBounds()
@@ -115,20 +155,49 @@ class Sampling(Section):
     """Keep a random sample of at most this many training tokens, for each source."""
     seed: int = 0
     """Seeds every random choice, and the order of the dataset."""
+    _rounds: dict[str, Round] = PrivateAttr(default_factory=dict)
 
     @field_validator("columns")
     @classmethod
     def _leave_out_perplexity(cls, columns: dict[str, Any] | None) -> dict[str, Any] | None:
         if columns and "perplexity" in columns:
             raise ValueError("the model's perplexity has `perplexity` and `quantiles`; a field is `field:perplexity`")
-        if columns and columns.get(AFTER_SCORING) and columns[AFTER_SCORING].lists:
-            raise ValueError(f"{AFTER_SCORING} takes min, max and quantiles, but no list")
+        if columns and columns.get("bits_per_byte") and columns["bits_per_byte"].lists:
+            raise ValueError("bits_per_byte takes min, max and quantiles, but no list")
         return columns
 
     @property
     def bounded(self) -> dict[str, ColumnBounds]:
         """By name, so that the order in which they are written decides nothing."""
         return {name: bounds for name, bounds in sorted((self.columns or {}).items()) if bounds}
+
+    @property
+    def bands(self) -> list[Banded]:
+        """The rules that have quantiles, that on perplexity included."""
+        return [rule for rule in (*self.bounded.values(), self) if rule.has_band]
+
+    @property
+    def named(self) -> list[str]:
+        """The columns that the rules are on, or group by."""
+        return list(dict.fromkeys([*self.bounded, *(rule.by for rule in self.bands if rule.by)]))
+
+    @property
+    def rounds(self) -> dict[str, Round]:
+        """The round of each column of the source's `signals`."""
+        return self._rounds
+
+    def in_rounds(self, rounds: Mapping[str, Round]) -> Self:
+        rules = self.model_copy()
+        rules._rounds = dict(rounds)
+        return rules
+
+    def of_round(self, round_: Round) -> dict[str, ColumnBounds]:
+        return {name: rule for name, rule in self.bounded.items() if round_of(name, self._rounds) == round_}
+
+    def before(self, round_: Round) -> Self:
+        """These settings, without the rules on columns of this round and later ones, or a band of perplexity."""
+        columns = {name: rule for name, rule in self.bounded.items() if round_of(name, self._rounds) < round_}
+        return self if round_ == Round.END else self.model_copy(update={"columns": columns, "quantiles": (0.0, 1.0)})
 
     def without_rules(self) -> "Sampling":
         """Keeps every document, but for exact duplicates if these settings drop them."""

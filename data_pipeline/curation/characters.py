@@ -16,8 +16,6 @@ _IDEOGRAPHS = [(0x3005, 0x3008), (0x3400, 0xA000), (0xF900, 0xFB00), (0x20000, 0
 # Thai and Lao, Burmese, Khmer, kana.
 _UNSPACED = [(0xE00, 0xF00), (0x1000, 0x10A0), (0x1780, 0x1800), (0x3040, 0x3100), (0xFF66, 0xFFA0)]
 
-_OTHER_SPACES = [chr(code) for code in range(0x80, 0x3001) if unicodedata.category(chr(code)) == "Zs"]
-
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -30,14 +28,6 @@ def mixed(state: np.uint64, value: np.uint64) -> np.uint64:
 
 def code_points(text: str) -> np.ndarray:
     return np.frombuffer(text.encode("utf-32"), np.uint32, offset=4)  # After the byte-order mark.
-
-
-def with_plain_spaces(text: str) -> str:
-    """No-break, thin, ideographic and all other spaces become U+0020. Tabs and line breaks stay."""
-    for space in () if text.isascii() else _OTHER_SPACES:
-        if space in text:
-            text = text.replace(space, " ")
-    return text
 
 
 @cache

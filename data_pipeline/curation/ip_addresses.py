@@ -4,7 +4,7 @@ import ipaddress
 import re
 from collections.abc import Iterator
 
-from data_pipeline.curation.characters import with_plain_spaces
+from data_pipeline.curation.spaces import with_plain_spaces
 
 _GROUP = "[0-9a-f]{1,4}"
 _IP_ADDRESS = re.compile(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.curation.characters import with_plain_spaces
+from data_pipeline.curation.spaces import with_plain_spaces
 from data_pipeline.curation.tokens import repeated_characters, tokens_of
 
 _STOP_WORDS = tokens_of("the be to of and that have with").hashes[:, None]

@@ -86,9 +86,16 @@ def _built(owner: Context, name: str) -> dg.MaterializeResult:
     summary, steps = build_asset(owner, name), steps_in(owner, name)
     facts: dict[str, Any] = {key: value for step in steps for key, value in step.facts(step.ensure()).items()}
     if steps[-1].asset and (activity := steps[-1].asset.activity):
-        if (meter := owner.meters.get(activity)) and meter.done:
-            facts |= {f"{meter.unit} in this run": meter.done, f"{meter.unit} a second": round(meter.rate)}
-        else:
+        meters = {
+            name.removeprefix(activity): meter for name, meter in owner.meters.items() if name.startswith(activity)
+        }
+        for signal, meter in meters.items():  # Such as " for edu", or nothing.
+            amounts = {
+                f"{meter.unit} in this run{signal}": meter.done,
+                f"{meter.unit} a second{signal}": round(meter.rate),
+            }
+            facts |= amounts if meter.done else {}
+        if not any(meter.done for meter in meters.values()):
             facts["work in this run"] = "none needed"
     checks = []
     for title, check in steps[-1].checks.items() if isinstance(steps[-1], Publication) else ():

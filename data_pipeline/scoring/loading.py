@@ -15,6 +15,7 @@ from torch import nn
 from transformers import (
     CONFIG_MAPPING,
     MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_MASKED_LM_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
     PreTrainedConfig,
@@ -61,10 +62,17 @@ def _weights_only() -> Iterator[None]:
 
 def load_model(name: str) -> PreTrainedModel:
     """The causal language model in a folder or on the hub."""
-    config = load_config(name)
-    if config.is_encoder_decoder or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+    return load_weights(AutoModelForCausalLM, name, causal_config(name, name), "causal language model")
+
+
+def causal_config(folder: str, name: str) -> PreTrainedConfig:
+    """Raises if the config alone shows another kind of model. A classifier would load, with its embeddings as head."""
+    config = load_config(folder)
+    is_classifier = any(kind.endswith("Classification") for kind in config.architectures or ())
+    reads_ahead = type(config) in MODEL_FOR_MASKED_LM_MAPPING and getattr(config, "is_decoder", None) is False
+    if config.is_encoder_decoder or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or is_classifier or reads_ahead:
         raise _not_causal(name, config)
-    return load_weights(AutoModelForCausalLM, name, config, "causal language model")
+    return config
 
 
 @_weights_only()

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
-from data_pipeline.config.sampling import AFTER_SCORING, ColumnBounds, Sampling
+from data_pipeline.config.sampling import Banded, ColumnBounds, Round, Sampling
 from data_pipeline.selection.budget import within_budget
 from data_pipeline.selection.documents import Blocks, Documents, kept_values, then, with_delegates
 from data_pipeline.selection.hashing import draw
 from data_pipeline.selection.lists import Listed
+from data_pipeline.selection.quantiles import band_edges, value_for_each
 from data_pipeline.selection.reasons import KEPT, Fault
 from data_pipeline.selection.summary import Cut
 from data_pipeline.store.spill import on_disk
@@ -23,7 +25,7 @@ QUARTILES = (0.25, 0.5, 0.75)
 
 
 def screen(blocks: Blocks, rules: Sampling, scratch: Path | None = None) -> tuple[Blocks, list[Cut]]:
-    """Applies the rules that need no score. What they keep is what gets scored."""
+    """Applies the rules that need no language model, round by round. What they keep is what gets scored."""
     lengths = _cuts(
         "tokens",
         ("too_short", rules.length.min or None, False, "length.min"),
@@ -31,14 +33,18 @@ def screen(blocks: Blocks, rules: Sampling, scratch: Path | None = None) -> tupl
     )
     unscreened = blocks if rules.drop_duplicates else then(blocks, _with_copies)
     blocks = then(unscreened, lambda documents: _apply(lengths, _sound(documents)))
-    bounded = {name: bounds for name, bounds in rules.bounded.items() if name != AFTER_SCORING}
-    cuts = [cut for name, bounds in bounded.items() for cut in _column_cuts(blocks, name, bounds, scratch)]
+    bounded = rules.of_round(Round.CHEAP)
+    cuts = _column_cuts(blocks, bounded, scratch)
     apply_columns = _column_rules(bounded, cuts)
     if rules.drop_duplicates and bounded:
         blocks = partial(_first_copy_to_pass, unscreened, lambda d: apply_columns(_apply(lengths, _sound(d))), scratch)
     else:
         blocks = then(blocks, apply_columns)
-    return then(blocks, lambda documents: _judged(documents, documents.late_verdicts)), lengths + cuts
+    blocks, cuts = then(blocks, lambda documents: _judged(documents, documents.late_verdicts)), lengths + cuts
+    for bounded in filter(None, map(rules.of_round, (Round.WORD_MODELS, Round.CLASSIFIERS))):
+        cuts += (later := _column_cuts(blocks, bounded, scratch))
+        blocks = then(blocks, _column_rules(bounded, later))
+    return blocks, cuts
 
 
 def select(blocks: Blocks, rules: Sampling, *, scored: bool, scratch: Path | None = None) -> tuple[Blocks, list[Cut]]:
@@ -46,15 +52,18 @@ def select(blocks: Blocks, rules: Sampling, *, scored: bool, scratch: Path | Non
     blocks, cuts = screen(blocks, rules, scratch)
     if scored:
         blocks = then(blocks, lambda d: d.without(~np.isfinite(d["perplexity"]), "non_finite_score"))
-        bounds = rules.bounded.get(AFTER_SCORING)
-        later = _column_cuts(blocks, AFTER_SCORING, bounds, scratch) if bounds else []
-        with on_disk(kept_values(blocks, "perplexity"), scratch) as values:
-            if len(values):
-                later += perplexity_cuts(values, rules)
-                blocks = then(blocks, partial(_apply, later))
-                if rules.gaussian:
-                    blocks = then(blocks, partial(_gaussian, _quantiles(values, QUARTILES), rules))
-        cuts += later
+    bounded, last_round = rules.of_round(Round.LANGUAGE_MODELS), blocks
+    cuts += (later := _column_cuts(last_round, bounded, scratch))
+    blocks = then(blocks, _column_rules(bounded, later))
+    with on_disk(kept_values(last_round, "perplexity") if scored else (), scratch) as values:
+        if len(values):
+            if rules.is_plain:
+                later = perplexity_cuts(values, rules)
+            else:
+                later = _perplexity_bounds(rules) + _band_cuts(last_round, "perplexity", rules, scratch)
+            blocks, cuts = then(blocks, partial(_apply, later)), cuts + later
+            if rules.gaussian:
+                blocks = then(blocks, partial(_gaussian, _quantiles(values, QUARTILES), rules))
     if rules.token_budget is not None:
         blocks = within_budget(blocks, rules.token_budget, rules.seed, scratch)
     return blocks, cuts
@@ -62,15 +71,7 @@ def select(blocks: Blocks, rules: Sampling, *, scored: bool, scratch: Path | Non
 
 def perplexity_cuts(scored: np.ndarray, rules: Sampling) -> list[Cut]:
     """`scored` holds the finite perplexities of all the documents that passed `screen`, and is reordered."""
-    low, high = rules.quantiles
-    at_low, at_high = _quantiles(scored, rules.quantiles)
-    return _cuts(
-        "perplexity",
-        ("perplexity_low", rules.perplexity.min or None, False, "perplexity.min"),
-        ("perplexity_high", rules.perplexity.max, True, "perplexity.max"),
-        ("quantile_low", at_low if low > 0 else None, False, f"quantile {low:g}"),
-        ("quantile_high", at_high if high < 1 else None, True, f"quantile {high:g}"),
-    )
+    return _perplexity_bounds(rules) + _plain_band_cuts(scored, "perplexity", rules)
 
 
 def gaussian_bands(quartiles: np.ndarray, keys: np.ndarray, rules: Sampling) -> tuple[np.ndarray, np.ndarray]:
@@ -126,18 +127,45 @@ def _first_copy_to_pass(
         yield replace(documents, reasons=np.where(is_copy, Fault.DUPLICATE, documents.reasons).astype(np.uint8))
 
 
-def _column_cuts(blocks: Blocks, name: str, bounds: ColumnBounds, scratch: Path | None) -> list[Cut]:
-    (low, high), at_low, at_high = bounds.quantiles, None, None
-    if low > 0 or high < 1:
-        with on_disk(kept_values(blocks, name), scratch) as values:
-            if len(values):
-                at_low, at_high = _quantiles(values, bounds.quantiles)
+def _perplexity_bounds(rules: Sampling) -> list[Cut]:
     return _cuts(
-        name,
-        ("column_low", bounds.min, False, f"{name}.min"),
-        ("column_high", bounds.max, True, f"{name}.max"),
-        ("column_low", at_low if low > 0 else None, False, f"{name}, quantile {low:g}"),
-        ("column_high", at_high if high < 1 else None, True, f"{name}, quantile {high:g}"),
+        "perplexity",
+        ("perplexity_low", rules.perplexity.min or None, False, "perplexity.min"),
+        ("perplexity_high", rules.perplexity.max, True, "perplexity.max"),
+    )
+
+
+def _column_cuts(blocks: Blocks, bounded: dict[str, ColumnBounds], scratch: Path | None) -> list[Cut]:
+    """All of them over the same documents."""
+    cuts = []
+    for name, rule in bounded.items():
+        cuts += _cuts(
+            name, ("column_low", rule.min, False, f"{name}.min"), ("column_high", rule.max, True, f"{name}.max")
+        )
+        cuts += _band_cuts(blocks, name, rule, scratch) if rule.has_band else []
+    return cuts
+
+
+def _band_cuts(blocks: Blocks, column: str, band: Banded, scratch: Path | None) -> list[Cut]:
+    if band.is_plain:
+        with on_disk(kept_values(blocks, column), scratch) as values:
+            return _plain_band_cuts(values, column, band) if len(values) else []
+    edges = band_edges(blocks, column, band, scratch)
+    cuts = _cuts_at(column, band, edges[0][0][1], edges[1][0][1]) if all(edges) else []
+    return [structs.replace(cut, by=band.by, groups=edges[cut.drops_above]) if band.by else cut for cut in cuts]
+
+
+def _plain_band_cuts(values: np.ndarray, column: str, band: Banded) -> list[Cut]:
+    return _cuts_at(column, band, *_quantiles(values, band.quantiles))
+
+
+def _cuts_at(column: str, band: Banded, at_low: float, at_high: float) -> list[Cut]:
+    (low, high), how = band.quantiles, " of tokens" * (band.weight == "tokens") + (f" by {band.by}" if band.by else "")
+    reason, start = ("quantile", "") if column == "perplexity" else ("column", f"{column}, ")
+    return _cuts(
+        column,
+        (f"{reason}_low", at_low if low > 0 else None, False, f"{start}quantile {low:g}{how}"),
+        (f"{reason}_high", at_high if high < 1 else None, True, f"{start}quantile {high:g}{how}"),
     )
 
 
@@ -156,9 +184,9 @@ def _cuts(column: str, *candidates: tuple[str, float | None, bool, str]) -> list
 
 def _apply(cuts: list[Cut], documents: Documents) -> Documents:
     for cut in cuts:
-        reason, values = cut.reason, documents[cut.column]
-        below = values <= cut.value if reason == "perplexity_low" else values < cut.value
-        documents = documents.without(values > cut.value if cut.drops_above else below, reason)
+        values, limit = documents[cut.column], value_for_each(cut, documents)
+        below = values <= limit if cut.reason == "perplexity_low" else values < limit
+        documents = documents.without(values > limit if cut.drops_above else below, cut.reason)
     return documents
 
 

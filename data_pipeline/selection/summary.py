@@ -10,6 +10,9 @@ class Cut(Struct, frozen=True):
     value: float
     drops_above: bool
     setting: str
+    by: str | None = None
+    groups: tuple[tuple[str | None, float], ...] = ()
+    """With `by`, each group and where the cut falls in it, the largest first. `value` is that of the first."""
 
 
 class Example(Struct, frozen=True):
@@ -42,6 +45,26 @@ class Landmark(Struct, frozen=True):
     example: Example
 
 
+class Ends(Struct, frozen=True):
+    """The documents with the lowest and the highest values of a signal."""
+
+    column: str
+    lowest: list[Example]
+    highest: list[Example]
+
+
+class Pair(Struct, frozen=True):
+    """How two signals agree, on the documents that have both."""
+
+    columns: tuple[str, str]
+    documents: int
+    correlation: float
+    """Spearman's."""
+    above: list[Example]
+    below: list[Example]
+    """The documents that the first ranks furthest above and below where the second would put them."""
+
+
 class Selection(Struct, frozen=True):
     fingerprint: str
     read: int
@@ -59,6 +82,9 @@ class Selection(Struct, frozen=True):
     landmarks: list[Landmark] = []
     reasons: tuple[str, ...] = ()
     """The names of the numbers under which each record's reason is stored."""
+    ends: list[Ends] = []
+    pairs: list[Pair] = []
+    grouped_cuts: list[Cut] = []
 
     @property
     def dropped(self) -> dict[str, int]:

@@ -51,9 +51,9 @@ def curate(source: Context) -> Judged | None:
 
 
 def score(source: Context) -> Scores | None:
-    """None if scoring is off."""
-    scores = build_asset(source, "perplexity_scores")
-    return scores if source.settings.scoring else None
+    """Scores with every language model. Returns the result of `scoring`, or None if that is off."""
+    build_asset(source, "perplexity_scores")
+    return source.results["scores"][1] if source.settings.scoring_for(source.name) else None
 
 
 def sample(source: Context) -> Selection:

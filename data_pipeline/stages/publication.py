@@ -230,7 +230,9 @@ def _changed_settings(then: dict[str, StepState], now: dict[str, StepState]) -> 
     for label in then | now:
         before, state, source = then.get(label, absent), now.get(label, absent), _source_in(label)
         if source and not all(any(other.startswith(source) for other in side) for side in (then, now)):
-            reasons.append(f"{source}it is {'now' if label in now else 'no longer'} held out, or has priority")
+            reasons.append(
+                f"{source}it is {'now' if label in now else 'no longer'} held out, has priority, or is to be resembled"
+            )
         elif before.key != state.key:
             reasons += [source + change for change in differences(before.settings, state.settings)]
     return list(dict.fromkeys(reasons))

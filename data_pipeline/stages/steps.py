@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, TypeVar
 
 from data_pipeline.config.pipeline import Pipeline
+from data_pipeline.config.sampling import Round
 from data_pipeline.errors import UserError
 from data_pipeline.formats.published import BLEND
 from data_pipeline.retro.published import RETRO
@@ -18,7 +20,7 @@ from data_pipeline.stages.multimodal.source import MediaContext
 from data_pipeline.stages.multimodal.steps import media_steps
 from data_pipeline.stages.retro.chunks import EmbedChunks
 from data_pipeline.stages.retro.steps import BuildIndex, FindNeighbors
-from data_pipeline.stages.signals.functions import function_steps
+from data_pipeline.stages.signals.listing import function_steps, model_steps, with_formulas
 from data_pipeline.stages.step import Step
 from data_pipeline.stages.text.column_steps import DROP_DETAIL, ColumnStep
 from data_pipeline.stages.text.columns import Columns
@@ -28,7 +30,7 @@ from data_pipeline.stages.text.fields import field_steps
 from data_pipeline.stages.text.index import WriteDataset
 from data_pipeline.stages.text.read import Read
 from data_pipeline.stages.text.sample import Select
-from data_pipeline.stages.text.score import Score
+from data_pipeline.stages.text.score import scoring_step
 from data_pipeline.stages.text.source import TextContext
 from data_pipeline.stages.text.tokenize import Tokenize
 from data_pipeline.store.place import Place
@@ -36,12 +38,20 @@ from data_pipeline.store.place import Place
 Kind = TypeVar("Kind", bound=Step)
 
 COLUMN_STEPS: list[Callable[[MarkDuplicates], Sequence[ColumnStep]]] = [curation_steps, function_steps]
-"""What gives a source of text its columns and verdicts before scoring. Their reasons apply in this order."""
+"""What gives a source of text its columns and verdicts before any model runs. Their reasons apply in this order."""
 
 
 def text_steps(context: TextContext) -> list[Step]:
-    columns = _columns(context, {}, {})
-    dataset = WriteDataset(Select(columns, Score(columns)))
+    @cache
+    def marks_of(name: str) -> MarkDuplicates:
+        return MarkDuplicates(Read(context if name == context.name else context.borrow(name)))
+
+    columns = _cheap_columns(context, marks_of, {})
+    for round_ in (Round.WORD_MODELS, Round.CLASSIFIERS):
+        columns = with_formulas(columns.plus(*model_steps(columns.before(round_), marks_of)), round_)
+    wanted = columns.before(Round.LANGUAGE_MODELS)
+    columns = columns.plus(*model_steps(wanted, marks_of), scores := scoring_step(wanted))
+    dataset = WriteDataset(Select(with_formulas(columns, Round.LANGUAGE_MODELS), scores))
     return [dataset, *export_steps(dataset), EmbedChunks(dataset)]
 
 
@@ -69,27 +79,24 @@ def shared_owners(settings: Pipeline) -> list[str]:
     return [name for name in owners(settings) if name not in settings.source_names]
 
 
-def _columns(context: TextContext, marks_made: dict[str, MarkDuplicates], made: dict[str, Columns]) -> Columns:
-    """The source's steps before scoring. `marks_made` and `made` hold every source's by name, to make them once."""
-
-    def marks_of(name: str) -> MarkDuplicates:
-        if name not in marks_made:
-            marks_made[name] = MarkDuplicates(Read(context if name == context.name else context.borrow(name)))
-        return marks_made[name]
-
+def _cheap_columns(
+    context: TextContext, marks_of: Callable[[str], MarkDuplicates], made: dict[str, Columns]
+) -> Columns:
+    """The source's steps that need no model. `made` holds every source's by name, to make them once."""
     duplicate_marks = marks_of(context.name)
     held_out = [marks_of(name) for name in context.settings.held_out if context.source.use_for == "train"]
     columns = Columns(
         duplicate_marks, Tokenize(duplicate_marks.read), (DropHeldOut(duplicate_marks, held_out),) if held_out else ()
     )
     columns = columns.plus(*(step for steps in COLUMN_STEPS for step in steps(duplicate_marks)))
-    columns = columns.plus(*field_steps(columns))
+    columns = with_formulas(columns.plus(*field_steps(columns)), Round.CHEAP)
     if context.curation.near_duplicates:
         first = [marks_of(name) for name in context.curation.priority_over(context.name)]
         others = [other.context for other in first if other not in held_out]
-        priorities = [made.get(other.name) or _columns(other, marks_made, made) for other in others]
+        priorities = [made.get(other.name) or _cheap_columns(other, marks_of, made) for other in others]
         columns = columns.plus(DropNearDuplicates(columns, held_out, priorities))
-    names = [*DOCUMENTS.names, DROP_DETAIL, *(name for step in columns.steps for name in step.gives)]
+    to_come = [name for name, round_ in context.sampling.rounds.items() if round_ > Round.CHEAP]
+    names = [*DOCUMENTS.names, DROP_DETAIL, *(name for step in columns.steps for name in step.gives), *to_come]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise UserError(f"signals: '{context.name}' has a column '{repeated}' already. Give the signal another name.")
     made[context.name] = columns

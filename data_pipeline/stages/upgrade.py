@@ -27,9 +27,9 @@ from data_pipeline.formats.published import Dataset
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.progress import some
 from data_pipeline.stages.context import WORK
+from data_pipeline.stages.text.language_model import NamedModel
 from data_pipeline.stages.text.ledger import ENTRIES, Ledger
 from data_pipeline.stages.text.read import EXPANSION
-from data_pipeline.stages.text.reference_model import ledger_of, start_token
 from data_pipeline.stages.text.shard_writer import HASH
 from data_pipeline.stages.text.source import TextContext
 from data_pipeline.stages.text.tokenizers import described_anew, stored_path
@@ -132,16 +132,18 @@ def _earlier_tokenizers(settings: Pipeline, output: Place) -> dict[bool, Place]:
     if not (settings.sources and (names := (output / EARLIER_TOKENIZERS).names())):
         return {}
     context = TextContext(settings, next(iter(settings.sources)), output)
-    kinds = (True, False) if context.model else (False,)
-    files = {model: stored_path(context, model=model).rpartition("/")[2] for model in kinds}
+    kinds = {True: NamedModel(context, settings.scoring).files} if settings.scoring else {}
+    files = {kind: stored_path(context, model).rpartition("/")[2] for kind, model in (kinds | {False: None}).items()}
     return {model: output / EARLIER_TOKENIZERS / file for model, file in files.items() if file in names}
 
 
 def _renew_tokenizer(context: TextContext, for_model: bool, earlier: Place) -> None:
-    renewed, old = described_anew(context, model=for_model), load_manifest(earlier, TokenizerSpec)
+    model = NamedModel(context, context.settings.scoring) if for_model and context.settings.scoring else None
+    renewed, old = described_anew(context, model.files if model else None), load_manifest(earlier, TokenizerSpec)
     save_manifest(place := context.output / renewed.path, renewed.spec, durable=True)
-    if for_model and old and old.encoding != renewed.spec.encoding and start_token(old) == start_token(renewed.spec):
-        _carry_scores(context, ledger_of(context, old), ledger_of(context, renewed.spec), (earlier, place))
+    is_other = old and old.encoding != renewed.spec.encoding
+    if model and old and is_other and model.start_token(old) == model.start_token(renewed.spec):
+        _carry_scores(context, model.ledger(old), model.ledger(renewed.spec), (earlier, place))
 
 
 def _carry_scores(context: TextContext, before: Ledger, now: Ledger, tokenizers: tuple[Place, Place]) -> None:

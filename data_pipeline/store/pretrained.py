@@ -102,7 +102,7 @@ def check_weights(model: Pretrained) -> None:
                 "Get it again; in a git clone, with `git lfs pull`."
             ) from None
     if missing and not os.path.isabs(model.name):
-        missing -= _on_hub(model, sorted(missing))
+        missing -= on_hub(model, sorted(missing))
     if missing == {"model.safetensors"}:
         raise UserError(
             f"{model.setting}: {model.name} has no model.safetensors. Weights in other formats, such as "
@@ -130,8 +130,8 @@ def _weight_files(folder: Path, model: Pretrained) -> set[str]:
         raise UserError(f"{model.setting}: cannot read {file}: {error}") from None
 
 
-def _on_hub(model: Pretrained, names: list[str]) -> set[str]:
-    """Which of the named files the hub would give."""
+def on_hub(model: Pretrained, names: list[str]) -> set[str]:
+    """Which files of these names or patterns the hub would give."""
     with _asking_hub(model.name, model.setting, model.version, bar=False):
         from huggingface_hub import snapshot_download
 

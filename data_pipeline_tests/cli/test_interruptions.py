@@ -12,8 +12,8 @@ from data_pipeline_tests import tiny
 
 # The real command, but saving scores after every batch.
 COMMAND = """
-from data_pipeline.stages.text import reference_model
-reference_model.SECONDS_BETWEEN_SAVES = 0
+from data_pipeline.stages.text import by_text
+by_text.SECONDS_BETWEEN_SAVES = 0
 from data_pipeline.cli.app import main
 main()
 """

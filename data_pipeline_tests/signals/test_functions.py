@@ -37,8 +37,8 @@ def column(project, name="mine", source="web"):
 
 
 def test_the_manuals_example(unscored):
-    code(unscored, blocks("docs/signals.md", "python")[0])
-    unscored.config.write_text(blocks("docs/signals.md", "yaml")[0])
+    code(unscored, blocks("docs/functions.md", "python")[0])
+    unscored.config.write_text(blocks("docs/functions.md", "yaml")[0])
     (unscored.folder / "lists").mkdir()
     (unscored.folder / "lists/blocked.txt").write_bytes(b"\xef\xbb\xbfspam.example\r\n\r\n ads.example \r\n")
     urls = ["https://fine.example/a", "https://ads.example/b", "https://spam.example", "https://fine.example/b", None]

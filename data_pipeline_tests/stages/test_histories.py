@@ -14,6 +14,7 @@ from data_pipeline.readers import records
 from data_pipeline.stages.status import why_stale
 from data_pipeline.stages.text import column_steps
 from data_pipeline_tests import tiny
+from data_pipeline_tests.classifiers.models import save_fasttext
 from data_pipeline_tests.curation.texts import page
 from data_pipeline_tests.project import Project
 
@@ -26,6 +27,8 @@ SETTINGS = {
     "sampling.seed": [0, 1, 2],
     "sampling.columns.mine": ["{not_in: [1]}", "{max: 2}", "null"],
     "sampling.columns.stars": ["{max: 1}", "null"],
+    "sampling.columns.hq": ["{quantiles: [0.3, 1], by: stars}", "{quantiles: [0, 0.7], weight: tokens}", "null"],
+    "sampling.columns.sum": ["{quantiles: [0.2, 1]}", "null"],
     "scoring.window": [16, 64],
     "scoring.adaptive": [True, False],
     "curation.near_duplicates": [True, "{threshold: 0.5}", False],
@@ -48,6 +51,7 @@ def small_and_quick(monkeypatch):
     """Small shards, no plots, and the user's function in this process."""
     monkeypatch.setattr(records, "BATCH_RECORDS", 4)
     monkeypatch.setattr("data_pipeline.reports.distributions.draw_distributions", lambda *_: {})
+    monkeypatch.setattr("data_pipeline.reports.agreement.draw_agreement", lambda *_: b"")
     monkeypatch.setattr(column_steps, "map_shards", lambda *given, isolated: shards.map_shards(*given))
 
 
@@ -84,7 +88,9 @@ def test_any_history_ends_as_a_fresh_build_does(tmp_path, tiny_model, small_and_
     project, overrides = Project(Path(tempfile.mkdtemp(dir=tmp_path)), tiny_model), {}
     sources = {name: {"path": f"raw/{name}", "max_missing": 1} for name in ("web", "exam")}
     sources["exam"]["use_for"] = "valid"
-    project.configure(sources=sources, signals={"mine": {"function": "rules.py:f"}})
+    signals = {"hq": {"fasttext": str(save_fasttext(project.folder / "hq.bin")), "label": "hq"}}
+    signals |= {"mine": {"function": "rules.py:f"}, "sum": {"formula": "hq + mine"}}
+    project.configure(sources=sources, signals=signals)
     project.write("0.jsonl", [{"text": text, "stars": 0} for text in tiny.texts(6, seed=1, longest=10)])
     project.write("0.jsonl", ["The exam."], source="exam")
     for step in [("edit", None, 2), *history]:

@@ -8,7 +8,7 @@ from data_pipeline.execution import shards
 from data_pipeline.stages import status
 from data_pipeline.stages.report import write_report
 from data_pipeline.stages.status import why_stale
-from data_pipeline.stages.text import ledger, reference_model
+from data_pipeline.stages.text import by_text, ledger
 from data_pipeline_tests import tiny
 
 
@@ -95,7 +95,7 @@ def test_a_changed_model_scores_again(project, tmp_path):
 
 
 def test_many_saves_are_joined_and_lose_nothing(project, monkeypatch):
-    monkeypatch.setattr(reference_model, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(by_text, "SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(ledger, "SAVES_PER_FILE", 2)
     project.write("a.jsonl", tiny.texts(80))
     project.build()

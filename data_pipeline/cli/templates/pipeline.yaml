@@ -28,6 +28,10 @@ blend:
 #   gopher_quality: true
 #   personal_data: true
 
+# signals:                            # further columns, for rules such as sampling.columns.edu.min
+#   edu: {classifier: HuggingFaceFW/fineweb-edu-classifier}
+#   mine: {function: rules.py:link_share}
+
 # exports:                            # copies of each dataset in other formats
 #   npy: {shard_tokens: 250M}
 #   documents: {format: jsonl}

@@ -1,4 +1,4 @@
-"""Keeps the first of each cluster of similar documents, among those that the rules before scoring leave."""
+"""Keeps the first of each cluster of similar documents, among those that the rules that need no model leave."""
 
 import tempfile
 from collections import Counter
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from data_pipeline.config.sampling import Round
 from data_pipeline.selection.documents import Documents, with_delegates
 from data_pipeline.selection.reasons import KEPT, MEANINGS
 from data_pipeline.stages.curation.across import Numbering
@@ -34,8 +35,8 @@ class DropNearDuplicates(ColumnStep[Judged]):
     reasons = {"near_duplicate": MEANINGS["near_duplicate"]} | HELD_OUT
 
     def __init__(self, columns: Columns, held_out: list[MarkDuplicates], priorities: list[Columns]) -> None:
-        self._columns, self._held_out = columns.for_screening().without_unruled_lengths(), held_out
-        self._priorities = [other.for_screening().without_unruled_lengths() for other in priorities]
+        self._columns, self._held_out = columns.before(Round.WORD_MODELS).without_unruled_lengths(), held_out
+        self._priorities = [other.before(Round.WORD_MODELS).without_unruled_lengths() for other in priorities]
         sources = [*held_out, *(other.duplicate_marks for other in priorities), columns.duplicate_marks]
         self._signatures = [TextSignal(source.read, "signatures") for source in sources]
         screening = (need for source in (*self._priorities, self._columns) for need in source.needs)
@@ -43,11 +44,11 @@ class DropNearDuplicates(ColumnStep[Judged]):
 
     def key(self) -> dict[str, Any]:
         settings = {"curation": {"near_duplicates": self.context.curation.near_duplicates}}
-        return settings | self.context.rules_key(before_scoring=True)
+        return settings | self._columns.rules_key()
 
     def inputs(self) -> str:
         """The details name the held-out sources, and the priority sources' rules choose their documents."""
-        rules = [other.context.rules_key(before_scoring=True) for other in self._priorities]
+        rules = [other.rules_key() for other in self._priorities]
         return fingerprint(
             [other.context.name for other in self._held_out], [plain(key, defaults=False) for key in rules]
         )

@@ -1,1 +1,1 @@
-"""The steps of `signal_columns`: a column for each entry of `signals` in the settings."""
+"""The steps of `signals`: the user's functions, further models, and formulas."""

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.config.signals import Signal
-from data_pipeline.errors import UserError, file_and_line
+from data_pipeline.config.signals import FunctionSignal
+from data_pipeline.errors import UserError, file_and_line, naming
 from data_pipeline.execution.cluster import WorkerDied
 from data_pipeline.stages.dataset import place_as_set
 from data_pipeline.stages.step import Asset
 from data_pipeline.stages.text.column_steps import Measure, ShardStep
-from data_pipeline.stages.text.duplicates import MarkDuplicates
 from data_pipeline.stages.text.read import Read
 from data_pipeline.stages.text.results import Measured, PlacedShard
 from data_pipeline.store.fingerprint import checksum, fingerprint
@@ -22,23 +21,23 @@ from data_pipeline.store.place import Place
 from data_pipeline.user_code.calling import FunctionFailed, call_on_records, common_type, kind_of
 from data_pipeline.user_code.sources import UserFunction, read_function
 
-SIGNAL_COLUMNS = Asset("signal_columns", "A column for each of the `signals` in the settings.", "measuring", "python")
+SIGNAL_COLUMNS = Asset(
+    "signal_columns", "A column for each of the user's functions under `signals`.", "measuring", "python"
+)
 
 
 class CallFunction(ShardStep):
     asset, plotted, alone = SIGNAL_COLUMNS, True, True
     reads = ["text", "id", "meta", "line", "fault"]  # noqa: RUF012
 
-    def __init__(self, read: Read, column: str, signal: Signal) -> None:
+    def __init__(self, read: Read, column: str, signal: FunctionSignal) -> None:
         super().__init__(read)
         self.name, self.gives, self._column, self._signal = f"signals.{column}", (column,), column, signal
 
     @cached_property
     def _function(self) -> UserFunction:
-        try:
+        with naming(self.name):
             return read_function(self._signal.function, self.context.settings.folder, self._files)
-        except UserError as error:
-            raise UserError(f"{self.name}: {error}") from None
 
     @cached_property
     def _files(self) -> list[Path]:
@@ -88,11 +87,6 @@ class CallFunction(ShardStep):
             kinds = " and ".join(f"{kind_of(kind)} for {file}" for kind, file in files.items() if kind != pa.null())
             raise UserError(f"{self.name}: {self._function.label} returned {kinds}. A column has one kind of value.")
         return self.gathered_as(common)
-
-
-def function_steps(duplicate_marks: MarkDuplicates) -> list[CallFunction]:
-    context = duplicate_marks.context
-    return [CallFunction(duplicate_marks.read, *entry) for entry in context.settings.signals_for(context.name).items()]
 
 
 def _content_of(setting: str, file: Path) -> str:

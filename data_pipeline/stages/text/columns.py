@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from data_pipeline.config.sampling import FIELD, SIGNAL, Sampling
+from data_pipeline.config.sampling import FIELD, SIGNAL, Round, Sampling
 from data_pipeline.errors import UserError
 from data_pipeline.selection.documents import Blocks, Documents
 from data_pipeline.selection.reasons import KEPT, MEANINGS, Fault, in_order, numbered
@@ -27,9 +28,11 @@ class Columns:
     """The others, in the order in which their reasons apply."""
     has_lengths: bool = True
     """Without them, every text counts as one token."""
+    round: Round = Round.END
+    """The rules of the rounds before this one are those that apply."""
 
     def plus(self, *steps: ColumnStep) -> "Columns":
-        return Columns(self.duplicate_marks, self.tokens, (*self.steps, *steps))
+        return replace(self, steps=(*self.steps, *steps))
 
     @property
     def context(self) -> TextContext:
@@ -52,25 +55,32 @@ class Columns:
                     return step, column
         return None
 
-    def for_screening(self) -> "Columns":
-        """These columns without the steps that neither drop records nor give a column that a rule names."""
-        ruled = [giver[0] for name in self.context.sampling.bounded if (giver := self.find(name))]
-        return replace(self, steps=tuple(step for step in self.steps if step.reasons or step in ruled))
+    def before(self, round_: Round) -> "Columns":
+        """What decides which documents reach a round: the steps that drop records, or that an earlier rule names."""
+        ruled = [giver[0] for name in self.context.sampling.before(round_).named if (giver := self.find(name))]
+        return replace(self, steps=tuple(step for step in self.steps if step.reasons or step in ruled), round=round_)
 
     def without_unruled_lengths(self) -> "Columns":
-        """For a step that need not wait for tokenizing unless a rule looks at lengths."""
-        rules = self.context.sampling
-        return replace(self, has_lengths=bool(rules.length.min or rules.length.max or "tokens" in rules.bounded))
+        """For a step that need not wait for tokenizing. A text without tokens has no part in quantiles."""
+        rules = self.context.sampling.before(self.round)
+        are_used = rules.length.min or rules.length.max or "tokens" in rules.named or rules.bands
+        return replace(self, has_lengths=bool(are_used))
+
+    @property
+    def rules(self) -> Sampling:
+        return self.context.rules.before(self.round)
+
+    def rules_key(self) -> dict[str, Any]:
+        return self.context.rules_key(self.round)
 
     def screened(self, rules: Sampling | None = None) -> Blocks:
-        """After the rules that need no score."""
-        context = self.context
-        rules = rules or context.rules
-        return screen(self.blocks(rules), rules, context.output.staging)[0]
+        """After the rules that need no language model."""
+        rules = rules or self.rules
+        return screen(self.blocks(rules), rules, self.context.output.staging)[0]
 
     def blocks(self, rules: Sampling, *also: str) -> Blocks:
         """The records in blocks, with the columns that the rules name and those in `also`."""
-        givers = {name: at for name in (*rules.bounded, *also) if (at := self.find(name))}
+        givers = {name: at for name in (*rules.named, *also) if (at := self.find(name))}
         return lambda: self._blocks(rules, givers)
 
     def _blocks(self, rules: Sampling, givers: dict[str, tuple[ColumnStep, str]]) -> Iterator[Documents]:

@@ -1,5 +1,6 @@
 """`documents.parquet`: a row for each record read, with all that is known of it."""
 
+import json
 from collections.abc import Iterator
 
 import numpy as np
@@ -40,7 +41,10 @@ POSITIONS = pa.schema([("record", pa.int64()), ("position", pa.int64())])
 def write_documents(place: Place, select: Select, order: Iterator[np.ndarray]) -> None:
     """`order` gives the kept records' numbers, by position."""
     positions = by_row_group(_numbered(order), POSITIONS, select.ensure().read, place.staging)
-    write_stream(place, _groups(select, positions))
+    groups, rounds = _groups(select, positions), select.context.sampling.rounds
+    if rounds:  # pandas makes this the table's `attrs`, from which `try_rules` knows the order of the rules.
+        groups = (group.replace_schema_metadata({"PANDAS_ATTRS": json.dumps({"rounds": rounds})}) for group in groups)
+    write_stream(place, groups)
 
 
 def _numbered(order: Iterator[np.ndarray]) -> Iterator[pa.Table]:

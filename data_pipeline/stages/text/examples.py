@@ -8,6 +8,7 @@ import numpy as np
 from data_pipeline.errors import file_and_line
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.hashing import draw
+from data_pipeline.selection.quantiles import value_for_each
 from data_pipeline.selection.summary import Cut, Example, Landmark
 from data_pipeline.stages.text.column_steps import DROP_DETAIL, DROP_REASON
 from data_pipeline.stages.text.columns import Columns
@@ -46,7 +47,7 @@ class Examples:
             reason, rows = documents.names[number], np.flatnonzero(documents.reasons == number)
             for cut in [self.cut_of(reason)] if number else [None, *self._cuts]:
                 if cut:
-                    rank = np.abs(documents[cut.column][rows] - cut.value)
+                    rank = np.abs(documents[cut.column] - value_for_each(cut, documents))[rows]
                 else:
                     rank = draw(documents.keys[rows], 0, "examples")
                 picks = self._picks[reason, cut]
@@ -63,9 +64,12 @@ class Examples:
         tokens, landmarks = np.cumsum(documents.tokens[rows], dtype=np.int64), []
         for quantile in LANDMARKS if len(rows) >= FEWEST_FOR_LANDMARKS else ():
             row = rows[at := int(quantile * (len(rows) - 1))]
-            pick = _pick(documents, row, 0)._replace(record=int(records[row]))
-            landmarks.append(Landmark(quantile, float(tokens[at] / tokens[-1]), self._example(pick, "kept")))
+            landmarks.append(Landmark(quantile, float(tokens[at] / tokens[-1]), self.at(documents, records, row)))
         return landmarks
+
+    def at(self, documents: Documents, records: np.ndarray, row: int) -> Example:
+        """One row of `documents`, whose numbers are `records`."""
+        return self._example(_pick(documents, row, 0)._replace(record=int(records[row])), "kept")
 
     def _example(self, pick: _Pick, reason: str) -> Example:
         context, placed = self._columns.context, self._finder.shards[self._finder.numbers(pick.record)]

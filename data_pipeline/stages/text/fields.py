@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from data_pipeline.config.sampling import AFTER_SCORING, FIELD, SIGNAL
+from data_pipeline.config.sampling import FIELD, SIGNAL
 from data_pipeline.errors import UserError
 from data_pipeline.stages.text.column_steps import Measure, ShardStep
 from data_pipeline.stages.text.columns import Columns
@@ -18,18 +18,17 @@ from data_pipeline.stages.text.shard_writer import fields_in, listed
 from data_pipeline.store.tables import read_groups
 from data_pipeline.user_code.calling import common_type
 
-BUILT_IN = ("tokens", "bytes", AFTER_SCORING)
+BUILT_IN = ("tokens", "bytes", "bits_per_byte")
 
 
 class Field(ShardStep):
     reads, cost = ["id", "meta"], 1
 
-    def __init__(self, read: Read, rule: str, signals: list[str]) -> None:
-        """`signals` are the columns that the rule might have meant instead."""
+    def __init__(self, read: Read, field: str, as_numbers: bool, signals: list[str]) -> None:
+        """`signals` are the columns that the user might have meant instead."""
         super().__init__(read)
-        self.field, self._signals = rule.removeprefix(FIELD), signals
+        self.field, self._as_numbers, self._signals = field, as_numbers, signals
         self.name, self.gives = FIELD + self.field, (FIELD + self.field,)
-        self._as_numbers = self.context.sampling.bounded[rule].needs_numbers
 
     def inputs(self) -> str:
         return f"{'numbers' if self._as_numbers else 'values'}, beside {self.context.source.id_field}"
@@ -58,16 +57,23 @@ class Field(ShardStep):
 
 
 def field_steps(columns: Columns) -> list[Field]:
-    """One for each rule whose name is that of no other column."""
-    read, signals = columns.duplicate_marks.read, [name for step in columns.steps for name in step.gives]
-    rules = [name for name in read.context.sampling.bounded if name not in BUILT_IN and not columns.find(name)]
-    return list({step.name: step for step in (Field(read, rule, signals) for rule in rules)}.values())
+    """One for each name in a rule that is no other column's, and for each field in a formula."""
+    read, rules = columns.duplicate_marks.read, columns.context.sampling
+    signals = list(dict.fromkeys([*(name for step in columns.steps for name in step.gives), *rules.rounds]))
+    inputs = [name for signal in read.context.signals.values() for name in signal.inputs if name.startswith(FIELD)]
+    as_numbers: dict[str, bool] = {}
+    for name in (*rules.named, *inputs):
+        if name not in BUILT_IN and name.removeprefix(SIGNAL) not in (*signals, "bytes"):
+            field, rule = name.removeprefix(FIELD), rules.bounded.get(name)
+            as_numbers[field] = as_numbers.get(field) or name in inputs or bool(rule and rule.needs_numbers)
+    return [Field(read, field, are_numbers, signals) for field, are_numbers in as_numbers.items()]
 
 
 def refuse_ambiguous_rules(columns: Columns) -> None:
     """A rule's name may be both a signal's and a field's, which only the records can tell."""
     context = columns.context
-    signals = [name for name in context.sampling.bounded if any(name in step.gives for step in columns.steps)]
+    given = {*context.sampling.rounds, *(name for step in columns.steps for name in step.gives)}
+    signals = [name for name in context.sampling.named if name in given]
     fields = set(_first_fields(columns.duplicate_marks.read) if signals else ())
     if name := next((name for name in signals if name in fields and name not in BUILT_IN), None):
         raise UserError(

@@ -1,6 +1,7 @@
 """The summaries of the steps of a text source."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,12 @@ class ShardFinder:
     def numbers(self, records: Any) -> Any:
         """The numbers of the shards that hold these records, or the number for a single record."""
         return np.searchsorted(self._firsts, records, "right") - 1
+
+    def by_shard(self, records: np.ndarray) -> Iterator[tuple[PlacedShard, slice]]:
+        """Each shard that holds some of these ascending records, and where its own are among them."""
+        numbers, starts = np.unique(self.numbers(records), return_index=True)
+        for number, (start, stop) in zip(numbers, pairwise([*starts, len(records)]), strict=True):
+            yield self.shards[number], slice(start, stop)
 
 
 class Corpus(Struct, frozen=True):

@@ -15,11 +15,12 @@ from data_pipeline.selection.reasons import KEPT, dropped_in, in_order, list_dro
 from data_pipeline.selection.rules import select
 from data_pipeline.selection.summary import Rule, Selection
 from data_pipeline.stages.step import Asset
+from data_pipeline.stages.text.agreement import compare_signals
 from data_pipeline.stages.text.column_steps import ColumnStep
 from data_pipeline.stages.text.columns import Columns
 from data_pipeline.stages.text.examples import Examples
 from data_pipeline.stages.text.fields import refuse_ambiguous_rules
-from data_pipeline.stages.text.score import Score
+from data_pipeline.stages.text.results import Scores
 from data_pipeline.store.tables import write_tables
 
 SAMPLED_CORPUS = Asset(
@@ -28,7 +29,7 @@ SAMPLED_CORPUS = Asset(
 REASONS = pa.schema([("reason", pa.uint8())])
 # A larger source is plotted from a sample.
 MOST_PLOTTED = 1_000_000
-PLOT = re.compile(r"(length|perplexity|length_perplexity|column_\d\w*)\.png")
+PLOT = re.compile(r"(length|perplexity|length_perplexity|signals|column_\d\w*)\.png")
 
 
 class Select(ColumnStep[Selection]):
@@ -36,8 +37,9 @@ class Select(ColumnStep[Selection]):
 
     name, summary_type, asset = "selection", Selection, SAMPLED_CORPUS
 
-    def __init__(self, columns: Columns, scores: Score) -> None:
-        self.columns, self.scores = columns.plus(scores), scores
+    def __init__(self, columns: Columns, scores: ColumnStep[Scores]) -> None:
+        """`scores` is the one of the steps of `columns` that stands for `scoring`."""
+        self.columns, self.scores = columns, scores
         super().__init__(columns.duplicate_marks.read, *self.columns.needs)
 
     def key(self) -> dict[str, Any]:
@@ -48,13 +50,13 @@ class Select(ColumnStep[Selection]):
 
         context, columns, scored = self.context, self.columns, bool(self.scores.gives)
         refuse_ambiguous_rules(columns)
-        ruled = [giver[1] for rule in context.sampling.bounded if (giver := columns.find(rule))]
+        ruled = [giver[1] for rule in context.sampling.named if (giver := columns.find(rule))]
         unruled = [column for step in columns.steps if step.plotted for column in step.gives if column not in ruled]
         blocks = columns.blocks(context.rules, *unruled, "perplexity", "perplexity_error")
         selected, cuts = select(blocks, context.rules, scored=scored, scratch=context.output.staging)
         names, read = in_order(columns.meanings), columns.duplicate_marks.ensure().records
         counts, tokens = np.zeros((2, len(names)), np.int64)
-        examples, one_in = Examples(columns, cuts, [*context.sampling.bounded, *unruled]), -(-read // MOST_PLOTTED)
+        examples, one_in = Examples(columns, cuts, [*context.sampling.named, *unruled]), -(-read // MOST_PLOTTED)
         drawn: list[Documents] = []
         records: list[np.ndarray] = []
 
@@ -80,9 +82,10 @@ class Select(ColumnStep[Selection]):
         for reason, count in dropped.items():
             inside = examples.of("kept", cut) if (cut := examples.cut_of(reason)) else []
             rules.append(Rule(reason, count, int(tokens[names.index(reason)]), cut, examples.of(reason, cut), inside))
-        sample = joined(drawn)
+        sample, numbers = joined(drawn), np.concatenate(records)
         title = context.name if one_in == 1 else f"{context.name}, one record in {one_in:,}"
-        shown = dict.fromkeys([*(["perplexity"] if scored else []), "tokens", *context.sampling.bounded, *unruled])
+        shown = dict.fromkeys([*(["perplexity"] if scored else []), "tokens", *context.sampling.named, *unruled])
+        ends, pairs, joint_plot = compare_signals(context, title, sample, numbers, examples)
         return Selection(
             fingerprint=name,
             read=read,
@@ -93,9 +96,12 @@ class Select(ColumnStep[Selection]):
             typical=examples.of("kept"),
             notes=self._notes(int(tokens[KEPT]), dropped),
             findings=findings,
-            plots=draw_distributions(title, sample, list(shown), cuts),
-            landmarks=examples.landmarks(sample, np.concatenate(records)) if scored else [],
+            plots=draw_distributions(title, sample, list(shown), [cut for cut in cuts if not cut.by]) | joint_plot,
+            landmarks=examples.landmarks(sample, numbers) if scored else [],
             reasons=names,
+            ends=ends,
+            pairs=pairs,
+            grouped_cuts=[cut for cut in cuts if cut.by],
         )
 
     def accept(self, name: str, selection: Selection) -> Selection:

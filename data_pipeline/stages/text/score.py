@@ -1,34 +1,31 @@
-"""Each wanted document's perplexity, from stored windows and newly scored ones."""
+"""Each wanted document's perplexity under one model, from stored windows and newly scored ones."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
-from itertools import islice
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from data_pipeline.config.sampling import OF_A_MODEL
 from data_pipeline.selection.adaptive import DocumentWindows, Estimates, score_adaptively
-from data_pipeline.selection.documents import Blocks, Documents, with_delegates
+from data_pipeline.selection.documents import Blocks
 from data_pipeline.stages.step import Asset
+from data_pipeline.stages.text.by_text import Stretch, one_of_each_text, stretches
 from data_pipeline.stages.text.column_steps import ColumnStep
 from data_pipeline.stages.text.columns import Columns
 from data_pipeline.stages.text.estimate import ToScore, estimate_scoring
 from data_pipeline.stages.text.fields import refuse_ambiguous_rules
-from data_pipeline.stages.text.ledger import WindowLosses
-from data_pipeline.stages.text.reference_model import ReferenceModel, ledger_of
+from data_pipeline.stages.text.language_model import NamedModel
+from data_pipeline.stages.text.ledger import Ledger
+from data_pipeline.stages.text.reference_model import ReferenceModel, TokenizeForModel, check_model, pace_of
 from data_pipeline.stages.text.results import Scores
-from data_pipeline.stages.text.tokenize import TokenizeForModel
-from data_pipeline.store.pretrained import check_weights
 from data_pipeline.store.spill import on_disk
-from data_pipeline.store.tables import read_groups, side_by_side, write_tables
+from data_pipeline.store.tables import read_groups, write_stream
 
 PERPLEXITY_SCORES = Asset(
     "perplexity_scores",
-    "The reference model's perplexity for each document that is not ruled out already.",
+    "Each language model's perplexity for the documents that are not ruled out already.",
     "scoring",
     "pytorch",
 )
@@ -42,156 +39,129 @@ SCORES = pa.schema(
         ("perplexity_error", pa.float64()),
     ]
 )
-# The row groups whose windows are in memory together.
-GROUPS_AT_ONCE = 8
 
 
-@dataclass(frozen=True)
-class Stretch:
-    """Consecutive records, and the documents that are scored for them. Copies of a text share one."""
-
-    wanted: np.ndarray
-    """For each record, whether it passes the rules that need no score."""
-    members: np.ndarray
-    """For each wanted record, its document."""
-    keys: np.ndarray
-    """For each wanted record, its random key."""
-    documents: pa.Table
-    windows: WindowLosses
-
-
-class Score(ColumnStep[Scores]):
-    """With scoring off it gives no column."""
+class NoScores(ColumnStep[Scores]):
+    """Stands for `Score` in a source that has scoring off."""
 
     name, summary_type, asset = "scores", Scores, PERPLEXITY_SCORES
 
-    def __init__(self, columns: Columns) -> None:
-        self.columns, self.tokens = columns.for_screening(), TokenizeForModel(read := columns.duplicate_marks.read)
-        self.settings = read.context.settings.scoring
-        super().__init__(read, *self.columns.needs, *([self.tokens] if self.settings else []))
-        self.gives = SCORES.names if self.settings else ()
-
     def key(self) -> dict[str, Any]:
-        """Which documents are scored depends on the rules that need no score; how far, if adaptive, on all of them."""
-        if not (self.settings and self.context.model):
-            return {"scoring": None}
-        scoring = self.settings.model_copy(update={"model": self.context.model.identity, "revision": None})
-        return {"scoring": scoring} | self.context.rules_key(before_scoring=not scoring.adaptive)
-
-    def check(self) -> None:
-        if self.context.model:
-            ledger_of(self.context, self.tokens.tokenizer.spec)
-            check_weights(self.context.model)
+        return {"scoring": None}
 
     def run(self, name: str) -> Scores:
-        if not self.settings:
-            return Scores(name)
-        context, screened = self.context, self.columns.screened()
+        return Scores(name)
+
+    def notices(self) -> list[str]:
+        rules = self.context.sampling
+        stated = {"perplexity", "quantiles", "by", "weight", "gaussian"} & set(rules.model_dump(exclude_defaults=True))
+        stated = {name for name in stated if getattr(rules, name) != getattr(rules.without_rules(), name)}
+        return [f"scoring is off, so these sampling rules do not apply: {', '.join(sorted(stated))}"] if stated else []
+
+    def facts(self, scores: Scores) -> dict[str, Any]:
+        return {"scoring": "off"}
+
+
+class Score(ColumnStep[Scores]):
+    """The model of `scoring` gives all columns of `SCORES`. That of a signal gives two, under the signal's name."""
+
+    summary_type, asset = Scores, PERPLEXITY_SCORES
+
+    def __init__(self, columns: Columns, model: NamedModel) -> None:
+        """`columns` are those that decide which documents it scores."""
+        self.columns, self.model, self.tokens = columns, model, TokenizeForModel(columns.duplicate_marks.read, model)
+        super().__init__(columns.duplicate_marks.read, *columns.needs, self.tokens)
+        self.name, self.plotted = f"signals.{model.signal}" if model.signal else "scores", bool(model.signal)
+        self.gives = [f"{model.signal}.{column}" for column in OF_A_MODEL] if model.signal else SCORES.names
+        self._is_adaptive = getattr(model.settings, "adaptive", False)
+
+    def key(self) -> dict[str, Any]:
+        """Which documents are scored depends on the earlier rules; how far, if adaptive, on all of them."""
+        stated = self.model.settings.model_copy(update={"model": self.model.files.identity, "revision": None})
+        return self.model.key(stated) | (self.context.rules_key() if self._is_adaptive else self.columns.rules_key())
+
+    def check(self) -> None:
+        check_model(self.model)
+        self.model.start_token(self.tokens.tokenizer.spec)
+
+    def run(self, name: str) -> Scores:
+        context, screened, ledger = self.context, self.columns.screened(), self._ledger
         refuse_ambiguous_rules(self.columns)
-        ledger, counts, precisions = ledger_of(context, self.tokens.tokenizer.spec), Counter[str](), set()
+        counts, precisions = Counter[str](), set()
 
         def scored(model: ReferenceModel, stretch: Stretch) -> pa.Table:
-            windows, lengths = stretch.windows, stretch.documents["length"].to_numpy()
-            if self.settings and self.settings.adaptive:
-                layout, losses = (
-                    DocumentWindows(windows.document, windows.index, windows.tokens),
-                    partial(model.losses, windows),
-                )
-                estimates = score_adaptively(
-                    layout, losses, len(lengths), stretch.members, stretch.keys, context.sampling
-                )
-            else:
-                losses_of_all = model.losses(windows, np.arange(len(windows.index)))
-                estimates = Estimates(
-                    np.bincount(windows.document, losses_of_all, len(lengths)), lengths, np.zeros(len(lengths))
-                )
+            lengths, estimates = stretch.documents["length"].to_numpy(), self._estimates(model, stretch)
             ledger.compact()
-            precisions.update(windows.precisions)
+            precisions.update(stretch.windows.precisions)
             counts.update(
                 documents=len(lengths),
                 estimated=int((estimates.scored_tokens < lengths).sum()),
                 tokens=int(lengths.sum(dtype=np.int64)),
                 scored_tokens=int(estimates.scored_tokens.sum(dtype=np.int64)),
             )
-            return _rows(stretch, estimates)
+            table = _rows(stretch.documents, estimates).select(range(len(self.gives)))
+            return stretch.by_record(table.rename_columns(list(self.gives)))
 
         with context.after_twins(self.read.ensure().corpus), ReferenceModel(self.tokens) as model:
-            if not (context.sampling.drop_duplicates or self.settings.adaptive):
-                # Copies in a later stretch must find the losses of the first one stored.
-                for stretch in self.stretches(partial(_one_of_each_text, screened, context.output.staging)):
-                    model.losses(stretch.windows, np.arange(len(stretch.windows.index)))
-            write_tables(self.table(name), SCORES, map(partial(scored, model), self.stretches(screened)))
-        perplexities = (group[0].to_numpy() for group in read_groups(self.table(name), ["perplexity"]))
+            if not (context.sampling.drop_duplicates or self._is_adaptive):
+                distinct = partial(one_of_each_text, screened, context.output.staging)
+                for stretch in stretches(self.columns, distinct, ledger, self.tokens):
+                    self._estimates(model, stretch)
+            # Adaptive scoring weighs all documents at once.
+            wanted = stretches(self.columns, screened, ledger, self.tokens, whole=self._is_adaptive)
+            write_stream(self.table(name), map(partial(scored, model), wanted))
+        perplexities = (group[0].to_numpy() for group in read_groups(self.table(name), [self.gives[0]]))
         with on_disk((values[np.isfinite(values)] for values in perplexities), context.output.staging) as finite:
             median = float(np.median(finite, overwrite_input=True)) if len(finite) else None
         precision, window = " and ".join(sorted(precisions)) or None, ledger.windowing.size
         return Scores(name, ledger.folder.name, **counts, window=window, precision=precision, median_perplexity=median)
 
-    def stretches(self, screened: Blocks) -> Iterator[Stretch]:
-        """The records that `screened` keeps, with their stored losses. Adaptive scoring weighs them all at once."""
-        ledger, duplicate_marks = ledger_of(self.context, self.tokens.tokenizer.spec), self.columns.duplicate_marks
-
-        def groups() -> Iterator[tuple[Documents, pa.Table]]:
-            stored = side_by_side(duplicate_marks.groups(["hash", "bytes", "first", "key"]), self.tokens.groups())
-            for block, group in zip(screened(), stored, strict=True):
-                yield block, group.append_column("record", [block.records]).filter(block.kept)
-
-        records = duplicate_marks.ensure().records
-        losses = ledger.find(lambda: (rows for _, rows in groups()), records, self.context.output.staging)
-        together = (
-            (block.kept, rows, entries.set_column(0, "record", [entries[0].to_numpy() + block.start]))
-            for (block, rows), entries in zip(groups(), losses, strict=True)
-        )
-        while taken := list(islice(together, None if self.settings and self.settings.adaptive else GROUPS_AT_ONCE)):
-            kept, tables, entries = zip(*taken, strict=True)
-            table = pa.concat_tables(tables)
-            _, firsts, texts = np.unique(table["first"].to_numpy(), return_index=True, return_inverse=True)
-            documents, members = table.take(rows := np.sort(firsts)), np.searchsorted(rows, firsts[texts])
-            windows = WindowLosses(ledger, documents, pa.concat_tables(entries))
-            yield Stretch(np.concatenate(kept), members, table["key"].to_numpy(), documents, windows)
-
-    def notices(self) -> list[str]:
-        rules = self.context.sampling
-        stated = {"perplexity", "quantiles", "gaussian"} & set(rules.model_dump(exclude_defaults=True))
-        stated = {name for name in stated if getattr(rules, name) != getattr(rules.without_rules(), name)}
-        return (
-            [f"scoring is off, so these sampling rules do not apply: {', '.join(sorted(stated))}"]
-            if stated and not self.settings
-            else []
-        )
-
     def forecast(self) -> ToScore | None:
-        return estimate_scoring(self.columns, self.tokens, self._missing_tokens) if self.settings else None
+        def count_missing(screened: Blocks) -> int:
+            windows = (stretch.windows for stretch in stretches(self.columns, screened, self._ledger, self.tokens))
+            return sum(int(some.tokens[~some.stored].sum()) for some in windows)
+
+        rate = pace_of(self.model).last()
+        nothing = ToScore(self.model.files.name, self.model.signal, at_most=self._is_adaptive, rate=rate)
+        return estimate_scoring(nothing, self.columns, count_missing, self.tokens)
 
     def facts(self, scores: Scores) -> dict[str, Any]:
-        if not self.context.model:
-            return {"scoring": "off"}
-        return {
-            "dagster/row_count": scores.documents,
+        facts = {
             "tokens": scores.scored_tokens,
-            "estimated documents": scores.estimated,
             "median perplexity": scores.median_perplexity,
-            "model": self.context.model.identity,
+            "model": self.model.files.identity,
             "window": scores.window,
             "precision": scores.precision,
         }
+        if signal := self.model.signal:
+            return {"dagster/row_count": scores.documents} | {f"{signal}: {key}": fact for key, fact in facts.items()}
+        return {"dagster/row_count": scores.documents, "estimated documents": scores.estimated} | facts
 
-    def _missing_tokens(self, screened: Blocks) -> int:
-        return sum(int(stretch.windows.tokens[~stretch.windows.stored].sum()) for stretch in self.stretches(screened))
+    @cached_property
+    def _ledger(self) -> Ledger:
+        return self.model.ledger(self.tokens.tokenizer.spec)
+
+    def _estimates(self, model: ReferenceModel, stretch: Stretch) -> Estimates:
+        windows, lengths = stretch.windows, stretch.documents["length"].to_numpy()
+        if self._is_adaptive:
+            layout, rules = DocumentWindows(windows.document, windows.index, windows.tokens), self.context.sampling
+            losses_of = partial(model.losses, windows)
+            return score_adaptively(layout, losses_of, len(lengths), stretch.members, stretch.keys, rules)
+        losses = model.losses(windows, np.arange(len(windows.index)))
+        return Estimates(np.bincount(windows.document, losses, len(lengths)), lengths, np.zeros(len(lengths)))
 
 
-def _one_of_each_text(screened: Blocks, scratch: Path | None) -> Iterator[Documents]:
-    for documents, delegates in with_delegates(screened(), scratch):
-        yield documents.without(delegates != documents.records, "duplicate")
+def scoring_step(columns: Columns) -> Score | NoScores:
+    context = columns.context
+    if context.scoring:
+        return Score(columns, NamedModel(context, context.scoring))
+    return NoScores(columns.duplicate_marks.read, *columns.needs)
 
 
-def _rows(stretch: Stretch, estimates: Estimates) -> pa.Table:
-    lengths, scored = stretch.documents["length"].to_numpy(), estimates.scored_tokens
+def _rows(documents: pa.Table, estimates: Estimates) -> pa.Table:
+    lengths, scored = documents["length"].to_numpy(), estimates.scored_tokens
     with np.errstate(all="ignore"):
         mean_loss = estimates.loss / scored
-        bits = mean_loss * lengths / np.log(2) / stretch.documents["bytes"].to_numpy()
+        bits = mean_loss * lengths / np.log(2) / documents["bytes"].to_numpy()
         values = [np.exp(mean_loss), bits, estimates.loss, scored, scored < lengths, estimates.error]
-        table = pa.table(values, schema=SCORES)
-    rows = np.zeros(len(stretch.wanted), np.int64)
-    rows[stretch.wanted] = stretch.members
-    return table.take(pa.array(rows, mask=~stretch.wanted))
+        return pa.table(values, schema=SCORES)

@@ -7,7 +7,7 @@
 _work/text/                           a Parquet file for each shard
 _work/tokens/<encoding>/              the same, for each tokenizer
 _work/signals/<step>/                 the same, for each step that measures shards
-_work/scores/<scorer>/                every window's loss, by the hash of its document
+_work/scores/<scorer>/                every window's loss, or every value of a classifier, by the hash of the text
 """
 
 from collections.abc import Callable
@@ -15,8 +15,10 @@ from functools import cache, cached_property
 from typing import Any
 
 from data_pipeline.config.curation import Curation
+from data_pipeline.config.models import Scoring
 from data_pipeline.config.reading import Reading
-from data_pipeline.config.sampling import AFTER_SCORING, Sampling
+from data_pipeline.config.sampling import Round, Sampling
+from data_pipeline.config.signals import Signal
 from data_pipeline.config.source import Source
 from data_pipeline.errors import UserError
 from data_pipeline.formats.published import Dataset
@@ -27,7 +29,7 @@ from data_pipeline.stages.text.results import Files
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.manifests import load_manifest
 from data_pipeline.store.place import Place
-from data_pipeline.store.pretrained import MODEL_FILES, TOKENIZER_FILES, Pretrained, resolve
+from data_pipeline.store.pretrained import TOKENIZER_FILES, Pretrained, resolve
 
 READING_VERSION = 2
 """Raise it when the same file would be read as other records."""
@@ -50,13 +52,14 @@ class TextContext(Context):
         """`sampling`, with the values in each file of `in` or `not_in`. A run reads those once, also for its keys."""
         return self.sampling.with_list_files(self._list_in)
 
-    def rules_key(self, *, before_scoring: bool = False) -> dict[str, Any]:
-        """The rules as part of a step's key. A file counts by the values that it lists."""
-        rules = self._rules_by_content
-        if not before_scoring:
+    def rules_key(self, before: Round = Round.END) -> dict[str, Any]:
+        """The rules that apply before a round, as part of a step's key. A file counts by the values that it lists."""
+        rules = self._rules_by_content.before(before)
+        if before == Round.END:
             return {"sampling": rules.model_copy(update={"columns": rules.bounded})}
-        columns = {name: rule for name, rule in rules.bounded.items() if name != AFTER_SCORING}
-        return {"sampling": {"drop_duplicates": rules.drop_duplicates, "length": rules.length, "columns": columns}}
+        return {
+            "sampling": {"drop_duplicates": rules.drop_duplicates, "length": rules.length, "columns": rules.bounded}
+        }
 
     @cached_property
     def _rules_by_content(self) -> Sampling:
@@ -69,6 +72,14 @@ class TextContext(Context):
     @cached_property
     def curation(self) -> Curation:
         return self.settings.curation_for(self.name)
+
+    @cached_property
+    def scoring(self) -> Scoring | None:
+        return self.settings.scoring_for(self.name)
+
+    @cached_property
+    def signals(self) -> dict[str, Signal]:
+        return self.settings.signals_for(self.name)
 
     def borrow(self, name: str) -> "TextContext":
         """Another source, whose steps this run may compute without its lock: they write only files of shared work."""
@@ -126,8 +137,3 @@ class TextContext(Context):
     def tokenizer(self) -> Pretrained:
         tokenizer = self.settings.tokenizer
         return resolve(self.output, tokenizer.name, tokenizer.revision, TOKENIZER_FILES, "tokenizer.name")
-
-    @cached_property
-    def model(self) -> Pretrained | None:
-        scoring = self.settings.scoring
-        return resolve(self.output, scoring.model, scoring.revision, MODEL_FILES, "scoring.model") if scoring else None

@@ -44,7 +44,7 @@ class Tokenize(ColumnStep[Tokenized]):
 
     @property
     def tokenizer(self) -> StoredTokenizer:
-        return tokenizer_of(self.context, model=False)
+        return tokenizer_of(self.context)
 
     @cached_property
     def frame(self) -> int:
@@ -97,24 +97,6 @@ class Tokenize(ColumnStep[Tokenized]):
         meter.total = meter.done = tokens  # Known only now, and what users compare.
         meter.unit = "tokens"
         return folder
-
-
-class TokenizeForModel(Tokenize):
-    """Tokenizes with the scoring model's tokenizer. If that gives the training ids, they are there already."""
-
-    name, asset = "model tokens", None  # type: ignore[assignment]
-
-    @property
-    def tokenizer(self) -> StoredTokenizer:
-        return tokenizer_of(self.context, model=True)
-
-    def key(self) -> dict[str, Any]:
-        assert self.context.model
-        parsing = self.context.settings.tokenizer.parse_special_tokens
-        return {"scoring": {"model": self.context.model.identity}, "tokenizer": {"parse_special_tokens": parsing}}
-
-    def check(self) -> None:
-        """The step that scores checks the model as a whole."""
 
 
 def _encode_shard(task: _Task) -> int:

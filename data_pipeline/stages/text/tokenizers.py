@@ -40,17 +40,17 @@ class Framing:
         return 1 if self.bos is None else 2
 
 
-def tokenizer_of(context: TextContext, *, model: bool) -> StoredTokenizer:
-    """The scoring `model`'s own, or else the one for training."""
-    stored = stored_tokenizer(context, model=model)
+def tokenizer_of(context: TextContext, model: Pretrained | None = None) -> StoredTokenizer:
+    """The `model`'s own, or else the one for training."""
+    stored = stored_tokenizer(context, model)
     is_usable = stored and (stored.spec.folder is None or os.path.exists(stored.spec.folder))
-    stored = stored if stored and is_usable else described_anew(context, model=model)
+    stored = stored if stored and is_usable else described_anew(context, model)
     if context.output.staging and not is_usable:
         save_manifest(context.output / stored.path, stored.spec, durable=True)
     return stored
 
 
-def described_anew(context: TextContext, *, model: bool) -> StoredTokenizer:
+def described_anew(context: TextContext, model: Pretrained | None = None) -> StoredTokenizer:
     """Describes the tokenizer from its own files, without storing it."""
     pretrained, settings, path = _origin(context, model)
     spec = describe_any(pretrained.fetch(TOKENIZER_FILES), name=pretrained.name, **settings)
@@ -59,19 +59,19 @@ def described_anew(context: TextContext, *, model: bool) -> StoredTokenizer:
     return StoredTokenizer(spec, path)
 
 
-def stored_path(context: TextContext, *, model: bool) -> str:
+def stored_path(context: TextContext, model: Pretrained | None = None) -> str:
     return _origin(context, model)[2]
 
 
-def stored_tokenizer(context: TextContext, *, model: bool) -> StoredTokenizer | None:
+def stored_tokenizer(context: TextContext, model: Pretrained | None = None) -> StoredTokenizer | None:
     """None if no run has used it yet."""
-    path = stored_path(context, model=model)
+    path = stored_path(context, model)
     spec = _load(context.output / path, xxhash.xxh3_128_intdigest((context.output / path).read() or b""))
     return StoredTokenizer(spec, path) if spec else None
 
 
 def framing(context: TextContext) -> Framing:
-    spec, wanted = tokenizer_of(context, model=False).spec, context.settings.tokenizer.bos
+    spec, wanted = tokenizer_of(context).spec, context.settings.tokenizer.bos
     if spec.eod is None:
         raise UserError(f"{context.tokenizer.name} names no token that ends a document. Set tokenizer.eod.")
     if not wanted:
@@ -81,10 +81,9 @@ def framing(context: TextContext) -> Framing:
     return Framing(spec.bos if spec.template_bos is None else spec.template_bos, spec.eod)
 
 
-def _origin(context: TextContext, model: bool) -> tuple[Pretrained, dict[str, Any], str]:
+def _origin(context: TextContext, model: Pretrained | None) -> tuple[Pretrained, dict[str, Any], str]:
     """The tokenizer's files, the settings that complete them, and where it is stored."""
-    pretrained, settings = context.model if model else context.tokenizer, context.settings.tokenizer
-    assert pretrained
+    pretrained, settings = model or context.tokenizer, context.settings.tokenizer
     options = {} if model else settings.model_dump(include={"eod", "pattern", "special_tokens"}, exclude_none=True)
     ranks = [options] if options.keys() - {"eod"} else []
     name = fingerprint(VERSION, pretrained.identity, options.get("eod"), settings.parse_special_tokens, *ranks)

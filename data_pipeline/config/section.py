@@ -20,7 +20,7 @@ from pydantic import (
 class Section(BaseModel):
     """Frozen settings that refuse unknown keys and suggest the nearest known one."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jinja2
-
 from data_pipeline.formats.published import Blend, Dataset
 from data_pipeline.progress import counted, duration
 from data_pipeline.selection.summary import Selection
@@ -43,6 +41,8 @@ def render_report(sections: dict[str, SourcePage | str | None], blend: Blend | N
 
 def render(template: str, **values: Any) -> str:
     """Escapes all that it is given."""
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("data_pipeline.reports", ""),
         autoescape=True,

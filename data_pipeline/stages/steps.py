@@ -17,9 +17,7 @@ from data_pipeline.stages.curation.held_out import DropHeldOut
 from data_pipeline.stages.curation.near_duplicates import DropNearDuplicates
 from data_pipeline.stages.exports.export import export_steps
 from data_pipeline.stages.multimodal.source import MediaContext
-from data_pipeline.stages.multimodal.steps import media_steps
 from data_pipeline.stages.retro.chunks import EmbedChunks
-from data_pipeline.stages.retro.steps import BuildIndex, FindNeighbors
 from data_pipeline.stages.signals.listing import function_steps, model_steps, with_formulas
 from data_pipeline.stages.step import Step
 from data_pipeline.stages.text.column_steps import DROP_DETAIL, ColumnStep
@@ -55,11 +53,19 @@ def text_steps(context: TextContext) -> list[Step]:
     return [dataset, *export_steps(dataset), EmbedChunks(dataset)]
 
 
+def media_steps(context: MediaContext) -> list[Step]:
+    from data_pipeline.stages.multimodal import steps  # Late, like Retro's: most commands need neither.
+
+    return steps.media_steps(context)
+
+
 def blend_steps(context: Context) -> list[Step]:
     return [PublishBlend(context, _of_every_source(context, WriteDataset))]
 
 
 def retro_steps(context: Context) -> list[Step]:
+    from data_pipeline.stages.retro.steps import BuildIndex, FindNeighbors
+
     chunks = _of_every_source(context, EmbedChunks)
     blend = PublishBlend(Context(context.settings, BLEND, _read_only(context)), [step.dataset for step in chunks])
     return [FindNeighbors(BuildIndex(context, blend, chunks))]

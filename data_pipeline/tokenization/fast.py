@@ -9,9 +9,7 @@ import os
 import string
 from typing import Any
 
-import loky
 import numpy as np
-import psutil
 
 from data_pipeline.formats.ragged import Ragged
 from data_pipeline.tokenization.arrays import from_bytes
@@ -34,6 +32,8 @@ class Disagreement(Exception):
 
 def threads() -> int:
     """The number of threads that gigatoken and `tokenizers` take. The workers of a pool are given one each."""
+    import loky
+
     return int(os.environ.get("RAYON_NUM_THREADS") or 0) or loky.cpu_count()
 
 
@@ -138,4 +138,6 @@ def code_points(quads: np.ndarray) -> np.ndarray:
 
 
 def _memory() -> int:
+    import psutil
+
     return psutil.Process().memory_info().rss

@@ -20,7 +20,7 @@ def draw_agreement(source: str, pairs: list[Pair], points: dict[tuple[str, str],
     figure.suptitle(
         f"{source}: signals, by quantile", x=0.02, ha="left", fontsize=11, fontweight="bold", parse_math=False
     )
-    grid, small = figure.add_gridspec(len(down), len(across)), {"fontsize": 9 - len(down) / 2, "parse_math": False}
+    grid, font = figure.add_gridspec(len(down), len(across)), 9 - len(down) / 2
     for pair in pairs:
         column, row = across.index(pair.columns[0]), down.index(pair.columns[1])
         axes, (x, y, kept) = figure.add_subplot(grid[row, column]), (a[:MOST_POINTS] for a in points[pair.columns])
@@ -28,9 +28,9 @@ def draw_agreement(source: str, pairs: list[Pair], points: dict[tuple[str, str],
         axes.scatter(x, y, size, np.where(kept, KEPT, DROPPED), alpha=0.65, lw=0)
         axes.set(xlim=(0, 1), ylim=(0, 1), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
         axes.tick_params(labelsize=7, labelleft=column == 0, labelbottom=row == len(down) - 1)
-        axes.set_title(f"ρ = {pair.correlation:.2f}", pad=2, **small)
-        axes.set_xlabel(pair.columns[0][:24] * (row == len(down) - 1), **small)
-        axes.set_ylabel(pair.columns[1][:24] * (column == 0), **small)
+        axes.set_title(f"ρ = {pair.correlation:.2f}", pad=2, fontsize=font, parse_math=False)
+        axes.set_xlabel(pair.columns[0][:24] * (row == len(down) - 1), fontsize=font, parse_math=False)
+        axes.set_ylabel(pair.columns[1][:24] * (column == 0), fontsize=font, parse_math=False)
     for label, colour in (("kept", KEPT), ("dropped", DROPPED)):
         axes.add_line(Line2D([], [], color=colour, marker="o", markersize=2.5, lw=0, label=label))
     return png_of(axes)

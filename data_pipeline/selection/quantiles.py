@@ -64,7 +64,7 @@ def value_for_each(cut: Cut, documents: Documents) -> float | np.ndarray:
 
 
 def _groups(documents: Documents, by: str | None) -> pa.ChunkedArray:
-    if by in documents.texts:
+    if by and by in documents.texts:
         return documents.texts[by].cast(pa.string())
     values = pa.array(documents[by], from_pandas=True) if by else pa.nulls(len(documents.keys))
     return pa.chunked_array([values.cast(pa.string())])

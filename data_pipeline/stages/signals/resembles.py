@@ -107,7 +107,7 @@ class ScoreResemblance(ValueStep):
 
     def model_fingerprint(self) -> str | None:
         learnt = self._learn.stored()
-        return learnt and fingerprint(self.version, learnt.fingerprint)
+        return fingerprint(self.version, learnt.fingerprint) if learnt else None
 
     @contextmanager
     def open_model(self) -> Iterator[Classify]:

@@ -5,6 +5,8 @@ import json
 import math
 import random
 import shutil
+from fnmatch import fnmatch
+from types import SimpleNamespace
 
 import fasttext
 import numpy as np
@@ -188,8 +190,37 @@ def test_resembles_finds_the_documents_that_are_like_the_other_source(unscored):
     shutil.rmtree(unscored.out)
     unscored.build()
     assert unscored.table().equals(first)
+    added = unscored.write("b.jsonl", tiny.texts(1, seed=4, longest=30))
+    assert plan(unscored.look())["classifier_scores"][-1].count >= 160  # One more document makes another model.
+    added.unlink()
     unscored.write("b.jsonl", shouted(5, 3), source="wiki")
     assert why_stale(unscored.look())[0].startswith("wiki: ") and unscored.build()["classifying for like"] == 160
+
+
+def test_a_fasttext_file_on_the_hub(unscored, models, tmp_path, monkeypatch):
+    snapshot, offered = tmp_path / ("c" * 40), ["README.md", "quality.bin"]
+    snapshot.mkdir()
+
+    def snapshot_download(name, revision, allow_patterns, ignore_patterns=None, dry_run=False):
+        wanted = [file for file in offered if any(fnmatch(file, pattern) for pattern in allow_patterns)]
+        for file in [] if dry_run else wanted:
+            shutil.copy(models / "hq.bin", snapshot / file)
+        return [SimpleNamespace(filename=file) for file in wanted] if dry_run else str(snapshot)
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
+    unscored.write("a.jsonl", TEXTS[:5])
+    unscored.configure(signals={"hq": of_each_kind(models)["hq"], "far": {"fasttext": "lab/filter", "label": "hq"}})
+    unscored.build()
+    assert unscored.table().far.equals(unscored.table().hq)
+    assert unscored.current()["settings"]["signals"]["far"]["fasttext"] == f"lab/filter@{snapshot.name}"
+    offered.append("small.ftz")
+    with pytest.raises(UserError, match=r"lab/filter has several files \(quality.bin, small.ftz\)"):
+        unscored.build("signals.far.label=cc")
+    with pytest.raises(UserError, match="lab/filter has no file large"):
+        unscored.build("signals.far.file=large.bin")
+    unscored.build("signals.far.label=cc", "signals.far.file=quality.bin")
+    np.testing.assert_allclose(unscored.table().far, 1 - unscored.table().hq, atol=1e-4)
+    assert not (snapshot / "small.ftz").exists()
 
 
 def test_resembles_needs_enough_documents(unscored):

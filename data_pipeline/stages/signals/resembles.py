@@ -19,6 +19,7 @@ from data_pipeline.stages.step import Step
 from data_pipeline.stages.text.by_text import one_of_each_text
 from data_pipeline.stages.text.columns import Columns
 from data_pipeline.stages.text.duplicates import MarkDuplicates
+from data_pipeline.stages.text.estimate import is_read
 from data_pipeline.stages.text.source import TextContext
 from data_pipeline.store.fingerprint import fingerprint
 from data_pipeline.store.place import Place
@@ -106,7 +107,7 @@ class ScoreResemblance(ValueStep):
         return self._signal
 
     def model_fingerprint(self) -> str | None:
-        learnt = self._learn.stored()
+        learnt = self._learn.stored() if is_read(self.read) else None
         return fingerprint(self.version, learnt.fingerprint) if learnt else None
 
     @contextmanager

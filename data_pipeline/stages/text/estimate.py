@@ -10,6 +10,7 @@ from data_pipeline.readers.listing import RawFile
 from data_pipeline.readers.names import compression_of
 from data_pipeline.selection.documents import Blocks
 from data_pipeline.stages.text.columns import Columns
+from data_pipeline.stages.text.read import Read
 from data_pipeline.stages.text.tokenize import Tokenize
 
 # For a guess at the tokens of files that were never read.
@@ -56,7 +57,7 @@ def estimate_scoring(
     From here on, the read-only context takes the files as they were last read for the present ones.
     """
     read, context = columns.duplicate_marks.read, columns.context
-    unread = [] if read.stored() and context.results[read.name][0] else read.unread_files()
+    unread = [] if is_read(read) else read.unread_files()
     if last := read.stored() or context.last_read():
         context.results.setdefault(read.name, ("", last))
     judged = tuple(step for step in columns.steps if last and step.stored())
@@ -84,6 +85,11 @@ def estimate_scoring(
     # A file that was read before may still hold texts that have scores, and steps may yet drop documents.
     at_most = any(file.name in files for file in unread) or judged != columns.steps or bool(guessed and columns.steps)
     return replace(nothing, count=count, at_most=at_most or nothing.at_most, guessed=bool(guessed))
+
+
+def is_read(read: Read) -> bool:
+    """Whether the present files are read, and not just taken to be by an earlier estimate."""
+    return bool(read.stored() and read.context.results[read.name][0])
 
 
 def _is_compressed(file: RawFile) -> bool:

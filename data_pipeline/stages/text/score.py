@@ -82,7 +82,7 @@ class Score(ColumnStep[Scores]):
 
     def check(self) -> None:
         check_model(self.model)
-        self.model.start_token(self.tokens.tokenizer.spec)
+        self.model.ledger(self.tokens.tokenizer.spec)  # Raises for a window or a tokenizer that will not do.
 
     def run(self, name: str) -> Scores:
         context, screened, ledger = self.context, self.columns.screened(), self._ledger

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 
 def buffers(texts: pa.ChunkedArray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each chunk, its bytes, which are not copied, and the offset in them of each text and of the last one's end."""
+    """For each chunk, its bytes, not copied, and the offset in them of each text and of the last one's end."""
     for chunk in filter(len, texts.cast(pa.large_string()).chunks):
         _, offsets, data = chunk.buffers()
         utf8 = np.frombuffer(data or b"", np.uint8)

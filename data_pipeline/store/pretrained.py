@@ -74,7 +74,8 @@ def resolve(root: Place, name: str, revision: str | None, patterns: list[str], s
     if files:
         version = fingerprint({file.name: _checksum(file) for file in files})
     elif root.staging:
-        version = download(name, TOKENIZER_FILES, setting, revision).name
+        small = TOKENIZER_FILES if set(TOKENIZER_FILES) <= set(patterns) else ["README.md"]
+        version = download(name, small, setting, revision).name
     else:
         version = NOT_USED_YET
     if root.staging:

@@ -49,8 +49,8 @@ def compare(corpus: str, folder: Path) -> Iterator[Comparison]:
     yield Comparison("Retro's embeddings", f"{len(texts):,} chunks, all-MiniLM-L6-v2", peer, *seconds)
 
 
-def save_random_encoder(folder: Path, family: str = "bert", vocabulary: int = 8000, **shape: object) -> Path:
-    """With a WordPiece tokenizer of the commonest words in Python's documentation."""
+def save_word_pieces(folder: Path, vocabulary: int) -> None:
+    """A WordPiece tokenizer of the commonest words in Python's documentation."""
     special = {"cls_token": "[CLS]", "pad_token": "[PAD]", "sep_token": "[SEP]", "unk_token": "[UNK]"}
     common = Counter(re.findall("[a-z]{2,}", " ".join(topics.values()).lower())).most_common()
     letters = [start + letter for start in ("", "##") for letter in string.printable[:94]]
@@ -59,6 +59,10 @@ def save_random_encoder(folder: Path, family: str = "bert", vocabulary: int = 80
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
     tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 0))
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, model_max_length=256, **special).save_pretrained(folder)
+
+
+def save_random_encoder(folder: Path, family: str = "bert", vocabulary: int = 8000, **shape: object) -> Path:
+    save_word_pieces(folder, vocabulary)
     torch.manual_seed(0)
     config = AutoConfig.for_model(family, vocab_size=vocabulary, pad_token_id=1, **shape)
     AutoModel.from_config(config).save_pretrained(folder)

@@ -4,43 +4,34 @@ Texts are sorted by length, so that next to nothing is spent on padding. Batches
 and so do the vectors' bits, for any number of workers.
 """
 
-import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
-from itertools import groupby
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from data_pipeline.errors import UserError
-from data_pipeline.retro.encoders import Text, VectorEncoder, choose_encoder, load_encoder
+from data_pipeline.retro.encoders import VectorEncoder, fault, load_encoder, own_vectors
 from data_pipeline.retro.pooling import stated_length, stated_pooling
-from data_pipeline.scoring.batches import batched
-from data_pipeline.scoring.crew import Crew
-from data_pipeline.scoring.failures import choice_line, gpu_errors
-from data_pipeline.scoring.hardware import batch_tokens, bound_kernel_caches, find_devices, torch_threads, usable_cores
-from data_pipeline.scoring.loading import quiet
+from data_pipeline.scoring.failures import gpu_errors
+from data_pipeline.scoring.hardware import torch_threads
+from data_pipeline.scoring.loading import load_tokenizer, quiet
+from data_pipeline.scoring.padded import Text, Way, by_length
 from data_pipeline.scoring.probe import PROBE_TEXT
+from data_pipeline.scoring.text_model import TextModel
 from data_pipeline.scoring.windows import context_length
 
 _TEXTS_AT_ONCE = 1 << 15
 """Bounds the tokenizer's memory."""
-_CLASSES_PER_DOUBLING = 4
-"""Only texts of one class of length share a batch, so none is padded by more than a fifth."""
 
 
-class Embedder(ExitStack):
+class Embedder(TextModel[VectorEncoder]):
     """A loaded and checked encoder. Use it as a context manager.
 
     `folder` holds the model. `pooling` is auto, mean, cls or last; the other options are those of `Scorer`.
     """
 
-    precision: str
-    """What was chosen: fp32 or bf16."""
-    device: str
-    choice: str
-    """Both in one line, with the reasons why no faster way was chosen."""
     width: int
 
     def __init__(
@@ -52,13 +43,10 @@ class Embedder(ExitStack):
         precision: str = "auto",
         workers: int | None = None,
     ) -> None:
-        super().__init__()
-        devices = find_devices(device)
-        cores = workers or usable_cores()
-        bound_kernel_caches(cores)
+        super().__init__(folder, device, precision, workers)
         pooling = stated_pooling(folder) if pooling == "auto" else pooling
         with quiet(), torch_threads(1):
-            model, self._tokenizer = load_encoder(str(folder))
+            model, self._tokenizer = load_encoder(str(folder)), load_tokenizer(str(folder))
             # RoBERTa and its kin start their positions at 2.
             context = (context_length(model.config.to_dict()) or 514) - 2
             self._longest = min(context, stated_length(folder) or self._tokenizer.model_max_length)
@@ -68,16 +56,10 @@ class Embedder(ExitStack):
                 backend.no_padding()
             self._backend = backend
             probe = self._tokenized([PROBE_TEXT[:400], *PROBE_TEXT.split("\n\n")])
-            with gpu_errors(folder):
-                first, self.width, reasons = choose_encoder(model, probe, pooling, precision, devices[0])
-                encoders = [first, *(VectorEncoder(model, first.way, other) for other in devices[1:])]
-        self.precision, self.device = first.way.precision, device if ":" in device else devices[0].type
-        self.choice = choice_line(f"on {self.device} in {first.way.name}", reasons)
-        self._name, self._budget = folder, batch_tokens(devices, model.config)
-        # Not cuDNN's attention, which makes a plan for each new shape of batch.
-        self.enter_context(sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]))
-        self._crew = Crew(encoders, cores, "embedding")
-        self.callback(self._crew.close)
+            expected = own_vectors(model, pooling, probe)
+            self.width = expected.shape[1]
+            ways = [Way(kind, swapped) for kind in self._precisions for swapped in (True, False)]
+            self._start(model, ways, partial(VectorEncoder, model, pooling), partial(fault, probe, expected, precision))
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """A float32 row of unit length for each text, or of zeros if the encoder finds no token in it."""
@@ -91,10 +73,7 @@ class Embedder(ExitStack):
 
     def _batches(self, texts: Sequence[str]) -> Iterator[list[Text]]:
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
-            tokenized = self._tokenized(texts[first : first + _TEXTS_AT_ONCE], first)
-            tokenized.sort(key=lambda text: len(text.tokens))
-            for _, alike in groupby(tokenized, lambda text: int(_CLASSES_PER_DOUBLING * math.log2(len(text.tokens)))):
-                yield from batched(alike, self._budget)
+            yield from by_length(self._tokenized(texts[first : first + _TEXTS_AT_ONCE], first), self._budget)
 
     def _tokenized(self, texts: Sequence[str], first: int = 0) -> list[Text]:
         """Tokenizes the texts, and leaves out those that have only special tokens."""

@@ -1,1 +1,1 @@
-"""Perplexity scoring: windows of tokens in, summed losses out. Needs only torch, transformers and NumPy."""
+"""Runs models over text: perplexity and classifiers. Needs only torch, transformers and NumPy."""

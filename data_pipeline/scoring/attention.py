@@ -15,14 +15,13 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 
 from data_pipeline.scoring.batches import Pack
 
-_NAME = "packed_windows"
 _CPU_BLOCK = 64
 """Queries at a time, doubled where heads share no keys: few enough that little is computed only to be masked."""
 _CUDA_BLOCK = 1024
 _CHECKED_QUERIES = 64
 
 
-class _Mask:
+class Mask:
     """What stands in for a layer's mask: the rule from which transformers would build it for its own attention."""
 
     def __init__(self, rule: Callable[..., Tensor]) -> None:
@@ -36,31 +35,36 @@ class _Mask:
             self._reaches[length] = count if count < length else None
         return self._reaches[length]
 
-    def require_band(self, length: int) -> None:
-        """Raises unless, in a window of this length, each query sees just the `reach` keys that end with its own."""
+    def require_band(self, length: int, two_sided: bool = False) -> None:
+        """Raises unless, in a window of this length, each query sees just the `reach` keys that end with its own.
+
+        If `two_sided`, it sees as many that start with its own too.
+        """
         queries = torch.linspace(0, length - 1, min(length, _CHECKED_QUERIES), dtype=torch.float64).round().long()
         behind = queries[:, None] - torch.arange(length)
+        behind = behind.abs() if two_sided else behind
         if not torch.equal(self._seen(queries, length), (behind >= 0) & (behind < (self.reach(length) or length))):
             raise NotImplementedError("the model has a mask pattern of its own")
 
     def _seen(self, queries: Tensor, length: int) -> Tensor:
         first = torch.tensor(0)  # The batch's row, and the head.
-        return self._rule(first, first, queries[:, None], torch.arange(length)[None])
+        return self._rule(first, first, queries[:, None], torch.arange(length)[None]).expand(len(queries), length)
 
 
-def use_packed_attention(model: PreTrainedModel) -> None:
-    """Switch a model over. Its forward pass then needs the keyword argument `pack`."""
-    AttentionInterface.register(_NAME, _attend)
-    AttentionMaskInterface.register(_NAME, _describe_mask)
-    model.set_attn_implementation(_NAME)
-    if model.config.get_text_config()._attn_implementation != _NAME:
+def use_packed_attention(model: PreTrainedModel, attend: Callable[..., Any] | None = None) -> None:
+    """Switch a model over, by default to causal attention. Its forward pass then needs the keyword argument `pack`."""
+    name = "packed_texts" if attend else "packed_windows"
+    AttentionInterface.register(name, attend or _attend)
+    AttentionMaskInterface.register(name, _describe_mask)
+    model.set_attn_implementation(name)
+    if model.config.get_text_config()._attn_implementation != name:
         raise NotImplementedError("the model has no attention interface")
 
 
-def _describe_mask(*, mask_function: Callable[..., Tensor], use_vmap: bool = False, **_: Any) -> _Mask:
+def _describe_mask(*, mask_function: Callable[..., Tensor], use_vmap: bool = False, **_: Any) -> Mask:
     if use_vmap:
         raise NotImplementedError("the model has a mask pattern of its own")
-    return _Mask(mask_function)
+    return Mask(mask_function)
 
 
 def _attend(
@@ -68,7 +72,7 @@ def _attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    mask: _Mask,
+    mask: Mask,
     *,
     pack: Pack,
     scaling: float | None = None,
@@ -78,8 +82,7 @@ def _attend(
     **options: Any,
 ) -> tuple[Tensor, None]:
     """Takes (1, heads, rows, width) and returns (1, rows, heads, width)."""
-    if any(isinstance(option, Tensor) for name, option in options.items() if name != "position_ids"):
-        raise NotImplementedError("the model adds something to its attention, such as sinks or biases")
+    refuse_additions(options)
     if check_length:
         mask.require_band(check_length)
     reach = mask.reach(pack.longest)
@@ -97,12 +100,17 @@ def _attend(
         shift = exact.to(key.dtype)
         key = (key - shift).index_put_((pack.start_rows,), (exact - shift).to(key.dtype))
         value.index_put_((pack.start_rows,), module.get_buffer("start_value").to(value.dtype))
-    if softcap is None and _flash_applies(query, value):
+    if softcap is None and flash_applies(query, value):
         return _flash_attention(query, key, value, pack, scale, reach)[None], None
     return _blocked_attention(query, key, value, pack, scale, reach, softcap)[None], None
 
 
-def _flash_applies(query: Tensor, value: Tensor) -> bool:
+def refuse_additions(options: dict[str, Any]) -> None:
+    if any(isinstance(option, Tensor) for name, option in options.items() if name != "position_ids"):
+        raise NotImplementedError("the model adds something to its attention, such as sinks or biases")
+
+
+def flash_applies(query: Tensor, value: Tensor) -> bool:
     width = query.shape[-1]
     return (
         query.is_cuda and query.dtype == torch.bfloat16 and width == value.shape[-1] and width % 8 == 0 and width <= 256

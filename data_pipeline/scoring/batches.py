@@ -43,8 +43,8 @@ def window_sums(token_losses: np.ndarray, windows: Sequence[Window]) -> np.ndarr
 
 
 @dataclass(frozen=True)
-class Pack:
-    """Windows end to end. A window's last token is only predicted, so it takes no row."""
+class Row:
+    """Windows end to end."""
 
     tokens: torch.Tensor
     """(1, rows)"""
@@ -56,6 +56,12 @@ class Pack:
     """The most rows that a window has."""
     device_bounds: torch.Tensor
     """`bounds` as int32 on the device."""
+
+
+@dataclass(frozen=True)
+class Pack(Row):
+    """Windows to be scored. A window's last token is only predicted, so it takes no row."""
+
     start_rows: torch.Tensor
     """The first row of each window that opens with the usual start token."""
     scored_rows: torch.Tensor
@@ -70,20 +76,28 @@ def sent(array: np.ndarray, device: torch.device) -> torch.Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def pack(windows: Sequence[Window], device: torch.device, start: int | None = None) -> Pack:
-    inputs = [window.tokens[:-1] for window in windows]
+def end_to_end(inputs: Sequence[np.ndarray], device: torch.device) -> Row:
     bounds = np.cumsum([0, *map(len, inputs)])
-
-    def send(parts: list[np.ndarray], dtype: type = np.int64) -> torch.Tensor:
-        return sent(np.concatenate(parts, dtype=dtype), device)
-
-    return Pack(
-        tokens=send(inputs)[None],
-        positions=send([np.arange(len(tokens)) for tokens in inputs])[None],
+    return Row(
+        tokens=_joined(inputs, device)[None],
+        positions=_joined([np.arange(len(tokens)) for tokens in inputs], device)[None],
         bounds=bounds.tolist(),
         longest=max(map(len, inputs)),
-        device_bounds=send([bounds], np.int32),
-        start_rows=send([bounds[:-1][[window.tokens[0] == start for window in windows]]]),
-        scored_rows=send([np.arange(end - w.scored, end) for w, end in zip(windows, bounds[1:], strict=True)]),
-        targets=send([window.tokens[len(window.tokens) - window.scored :] for window in windows]),
+        device_bounds=sent(bounds.astype(np.int32), device),
     )
+
+
+def pack(windows: Sequence[Window], device: torch.device, start: int | None = None) -> Pack:
+    row = end_to_end([window.tokens[:-1] for window in windows], device)
+    bounds = np.array(row.bounds)
+    scored = [np.arange(end - window.scored, end) for window, end in zip(windows, bounds[1:], strict=True)]
+    return Pack(
+        **vars(row),
+        start_rows=_joined([bounds[:-1][[window.tokens[0] == start for window in windows]]], device),
+        scored_rows=_joined(scored, device),
+        targets=_joined([window.tokens[len(window.tokens) - window.scored :] for window in windows], device),
+    )
+
+
+def _joined(parts: Sequence[np.ndarray], device: torch.device) -> torch.Tensor:
+    return sent(np.concatenate(parts, dtype=np.int64), device)

@@ -77,7 +77,7 @@ def choose_engine(
 
     try_bf16 = precision == "bf16" or (precision == "auto" and has_native_bf16(device))
     routes = list(dict.fromkeys([("single", rule), ("single", None)]))
-    if obstacle := _obstacle_to_packing(model.config.get_text_config(), window):
+    if obstacle := obstacle_to_packing(model.config.get_text_config(), window):
         failures["the packed path"] = obstacle
     else:
         routes.insert(0, ("packed", rule))
@@ -102,7 +102,7 @@ def _own_losses(model: PreTrainedModel, window: Window) -> Tensor:
     return torch.nn.functional.cross_entropy(logits.float(), tokens[1:], reduction="none")
 
 
-def _obstacle_to_packing(config: PreTrainedConfig, window: int) -> str | None:
+def obstacle_to_packing(config: PreTrainedConfig, window: int) -> str | None:
     """Rules out what goes wrong only at lengths that the probe does not reach."""
     if getattr(config, "attention_chunk_size", None):
         return "the model attends in chunks"

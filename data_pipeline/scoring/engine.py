@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from data_pipeline.errors import UserError
 from data_pipeline.scoring.attention import use_packed_attention
 from data_pipeline.scoring.batches import Pack, pack
 from data_pipeline.scoring.head import LogitRule, ReplayedHead, TiledHead, hidden_states, stop_at_head
@@ -104,6 +105,13 @@ class Engine:
         with torch.autocast(self.device.type, torch.bfloat16) if self._dtype == torch.bfloat16 else nullcontext():
             hidden = hidden_states(self._local.body, input_ids=row.tokens)
         return self._head(hidden[row.scored_rows], row.targets)
+
+
+def require_options(precision: str, workers: int | None) -> None:
+    if precision not in ("auto", *DTYPES):
+        raise UserError(f"Unknown precision {precision!r}. Use auto, fp32 or bf16.")
+    if workers is not None and workers < 1:
+        raise UserError(f"The number of workers must be 1 or more, not {workers}.")
 
 
 def in_halves(compute: Callable[[Sequence[Item]], Tensor], batch: Sequence[Item]) -> Tensor:

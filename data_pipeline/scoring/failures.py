@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from data_pipeline.errors import UserError
@@ -31,6 +32,15 @@ def gpu_errors(model: object) -> Iterator[None]:
         raise UserError(f"The model {model} does not fit in the GPU's memory. Choose a smaller one.") from error
     except torch.AcceleratorError as error:
         raise unusable_gpu(cause(error)) from error
+
+
+def require_known(tokens: np.ndarray, vocabulary: int, model: object) -> None:
+    unknown = tokens[(tokens < 0) | (tokens >= vocabulary)]
+    if len(unknown):
+        raise UserError(
+            f"The token id {unknown[0]} is beyond the {vocabulary} that the model {model} has embeddings for. "
+            "Its tokenizer does not match its weights."
+        )
 
 
 def no_way(model: str | None, device: torch.device, reasons: Sequence[str], ran: bool) -> UserError:

@@ -171,6 +171,11 @@ def _as_mlp(module: nn.Module, dtype: torch.dtype, device: torch.device) -> _Mlp
     return None
 
 
+def as_activation(function: Callable[[Tensor], Tensor]) -> Activation | None:
+    x = _sample(256)
+    return next((known for known in _MLP_ACTIVATIONS if _same(known.function(x), function(x.clone()))), None)
+
+
 def _as_rms_norm(module: nn.Module) -> _RmsNorm | None:
     epsilon = getattr(module, "variance_epsilon", getattr(module, "eps", None))
     shapes = [parameter.shape for parameter in module.parameters()]

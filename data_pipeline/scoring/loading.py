@@ -98,6 +98,17 @@ def load_weights(
     return model.eval().requires_grad_(False)
 
 
+def load_tokenizer(folder: str) -> Any:
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # `tokenizers` raises plain Exception.
+        raise UserError(f"Cannot load the tokenizer of the model {folder}: {first_line(error)}") from error
+    # Where its files are missing, transformers makes up a tokenizer that knows only its special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise UserError(f"Cannot load the tokenizer of the model {folder}: it has no vocabulary file")
+    return tokenizer
+
+
 @torch.inference_mode()
 def require_causal(model: PreTrainedModel) -> None:
     """transformers loads BERT and its kin as "causal" models, though they read ahead; only behaviour tells."""
@@ -109,6 +120,13 @@ def require_causal(model: PreTrainedModel) -> None:
 def vocabulary_size(model: Any) -> int:
     """The number of ids that the model can both read and predict."""
     return min(len(model.get_input_embeddings().weight), len(model.get_output_embeddings().weight))
+
+
+def first_position(model: PreTrainedModel) -> int:
+    """RoBERTa and its kin count positions from after their padding token's id."""
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return 0 if padding is None else padding + 1
 
 
 def replica(module: Module, device: torch.device | None = None) -> Module:

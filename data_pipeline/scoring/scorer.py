@@ -10,8 +10,8 @@ from data_pipeline.errors import UserError
 from data_pipeline.scoring.batches import batched, window_sums
 from data_pipeline.scoring.checks import choose_engine
 from data_pipeline.scoring.crew import Crew
-from data_pipeline.scoring.engine import DTYPES, Engine
-from data_pipeline.scoring.failures import cause, choice_line, gpu_errors, unusable_gpu
+from data_pipeline.scoring.engine import Engine, require_options
+from data_pipeline.scoring.failures import cause, choice_line, gpu_errors, require_known, unusable_gpu
 from data_pipeline.scoring.hardware import batch_tokens, bound_kernel_caches, find_devices, torch_threads, usable_cores
 from data_pipeline.scoring.loading import default_probe, load_model, quiet, vocabulary_size
 from data_pipeline.scoring.windows import Window, context_length
@@ -47,10 +47,7 @@ class Scorer:
         workers: int | None = None,
         probe: np.ndarray | None = None,
     ) -> None:
-        if precision not in ("auto", *DTYPES):
-            raise UserError(f"Unknown precision {precision!r}. Use auto, fp32 or bf16.")
-        if workers is not None and workers < 1:
-            raise UserError(f"The number of workers must be 1 or more, not {workers}.")
+        require_options(precision, workers)
         devices = find_devices(device)
         cores = workers or usable_cores()
         bound_kernel_caches(cores)
@@ -63,7 +60,7 @@ class Scorer:
                 raise UserError(f"A window of {window} tokens is longer than the {context} that {model} can read.")
             self._vocabulary = vocabulary_size(loaded)
             probe = default_probe(model, self._vocabulary) if probe is None else np.asarray(probe, dtype=np.int64)
-            self._require_known(probe)
+            require_known(probe, self._vocabulary, model)
             with gpu_errors(model):
                 first, reasons = choose_engine(loaded, probe, window, precision, devices[0], cores)
                 engines = [first, *(Engine(loaded, first.plan, other) for other in devices[1:])]
@@ -94,7 +91,7 @@ class Scorer:
         for tokens, scored in batch:
             if not 0 < scored < len(tokens) <= self._window:
                 raise ValueError(f"cannot score {scored} of {len(tokens)} tokens in a window of {self._window}")
-        self._require_known(np.concatenate([window.tokens for window in batch]))
+        require_known(np.concatenate([window.tokens for window in batch]), self._vocabulary, self._name)
         try:
             losses = engine.token_losses(batch).cpu()
         except torch.OutOfMemoryError as error:
@@ -104,11 +101,3 @@ class Scorer:
         except torch.AcceleratorError as error:
             raise unusable_gpu(cause(error)) from error
         return window_sums(losses.numpy(), batch)
-
-    def _require_known(self, tokens: np.ndarray) -> None:
-        unknown = tokens[(tokens < 0) | (tokens >= self._vocabulary)]
-        if len(unknown):
-            raise UserError(
-                f"The token id {unknown[0]} is beyond the {self._vocabulary} that the model {self._name} has "
-                "embeddings for. Its tokenizer does not match its weights."
-            )

@@ -9,8 +9,9 @@ from transformers import AutoModel, AutoTokenizer, BertModel
 
 from benchmarks.retro import plain_loop, save_random_encoder
 from data_pipeline.errors import UserError
-from data_pipeline.retro import embedder, encoders
+from data_pipeline.retro import embedder
 from data_pipeline.retro.embedder import Embedder
+from data_pipeline.scoring import padded, text_model
 from data_pipeline.scoring.loading import replica
 from data_pipeline_tests import tiny
 from data_pipeline_tests.retro.conftest import TINY
@@ -86,7 +87,7 @@ def test_any_number_of_workers_gives_the_same_bits(encoder):
 
 
 def test_bf16_is_taken_only_where_it_agrees(encoder, monkeypatch):
-    monkeypatch.setattr(encoders, "has_native_bf16", lambda _: True)
+    monkeypatch.setattr(text_model, "has_native_bf16", lambda _: True)
     with Embedder(encoder, device="cpu") as opened:
         assert opened.precision == "bf16"
     forward = BertModel.forward
@@ -109,9 +110,9 @@ def test_a_kernel_error_is_not_blamed_on_the_model(encoder, monkeypatch):
             raise RuntimeError("CUDA error: no kernel image is available")
         return replica(body, device)
 
-    monkeypatch.setattr(embedder, "find_devices", lambda _: [torch.device("cuda", 0)])
-    monkeypatch.setattr(encoders, "swap_layers", lambda *_, **__: None)
-    monkeypatch.setattr(encoders, "replica", moved)
+    monkeypatch.setattr(text_model, "find_devices", lambda _: [torch.device("cuda", 0)])
+    monkeypatch.setattr(padded, "swap_layers", lambda *_, **__: None)
+    monkeypatch.setattr(padded, "replica", moved)
     with pytest.raises(UserError, match=r"cannot use the GPU.*no kernel image"):
         embed(encoder)
 

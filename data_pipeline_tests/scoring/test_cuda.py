@@ -71,7 +71,7 @@ def test_a_gpu_that_fills_up_splits_its_batches(llama):
 @pytest.mark.parametrize("family", ["llama", "gpt2", "mistral", "phi"])
 def test_a_batch_is_queued_without_waiting_for_the_device(family, tmp_path, monkeypatch):
     """The meta device holds no values, so reading one raises. It also checks the kernels' arguments and devices."""
-    monkeypatch.setattr(attention, "_flash_applies", lambda query, _: query.is_meta)
+    monkeypatch.setattr(attention, "flash_applies", lambda query, _: query.is_meta)
     monkeypatch.setattr(TiledHead, "_mended", lambda _, losses, *__: losses)  # The last step, which does wait.
     model = load_model(save_model(family, tmp_path))
     engine = Engine(model, Plan("packed", "bf16", find_logit_rule(model), 0), torch.device("meta"))

@@ -12,6 +12,9 @@ from numba import njit
 from data_pipeline.curation.characters import DIGIT, IDEOGRAPH, PUNCTUATION, SILENT, SPACE, kinds, mixed
 
 BUCKETS = 1 << 20
+PASSAGE = 1024
+"""Within so many words, a run of three counts only once."""
+_RUNS = 1 << 14
 _KIND_BITS = 3
 _FACTOR = np.uint64(0x100000001B3)
 
@@ -24,19 +27,40 @@ def characters() -> np.ndarray:
     return lower << _KIND_BITS | kinds()
 
 
-def scratch_for(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Room for `read` to work on any of these texts. Only the part that it fills takes memory."""
+def scratch_for(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Room to work on any of these texts. Only the part that it fills takes memory."""
     most = np.diff(offsets).max() + 1
-    return np.empty((most, 2), np.uint32), np.empty(most, np.int64)
+    return np.empty(2 * most, np.uint32), np.empty(most, np.int64), np.empty(_RUNS, bool)
 
 
 @njit(cache=True, nogil=True)
-def read(utf8: np.ndarray, at: int, end: int, characters: np.ndarray, scratch: tuple) -> tuple[int, int]:
+def read(utf8: np.ndarray, at: int, end: int, characters: np.ndarray, scratch: tuple) -> tuple[np.ndarray, int]:
+    """The buckets of a text's words and pairs, in the scratch arrays, and a hash of all its words.
+
+    A word that ends a repeated run is left out with its pair, or pages that repeat one telling phrase would score
+    highest. Were every repeated word left out, the shares of the common ones would tell the text's length.
+    """
+    buckets, _, seen = scratch
+    words, hashed = _cut(utf8, at, end, characters, scratch)
+    count = before = left = 0
+    for word in range(words):
+        if not left:
+            seen[:], left = False, PASSAGE
+        single, pair = buckets[2 * word], buckets[2 * word + 1]
+        run = (3 * before + pair) % _RUNS  # Runs that share a hash lose a word at random, which does no harm.
+        is_new, seen[run], before = not seen[run], True, np.int64(pair)
+        buckets[count], buckets[count + 1] = single, pair
+        count, left = count + 2 * is_new, left - is_new
+    return buckets[:count], hashed
+
+
+@njit(cache=True)
+def _cut(utf8: np.ndarray, at: int, end: int, characters: np.ndarray, scratch: tuple) -> tuple[int, int]:
     """Returns the number of words and a hash of them all.
 
     For each word, the scratch arrays get its bucket and that of the pair that it ends, and where it starts.
     """
-    buckets, starts = scratch
+    buckets, starts, _ = scratch
     count, word, before, whole, in_word, last = 0, np.uint64(0), np.uint64(0), np.uint64(0), False, 0
     while True:
         start, character = at, 0
@@ -56,8 +80,8 @@ def read(utf8: np.ndarray, at: int, end: int, characters: np.ndarray, scratch: t
             continue
         if word:
             word = mixed(np.uint64(0), word)
-            buckets[count, 0] = word % np.uint64(BUCKETS)
-            buckets[count, 1] = mixed(before * np.uint64(3), word) % np.uint64(
+            buckets[2 * count] = word % np.uint64(BUCKETS)
+            buckets[2 * count + 1] = mixed(before * np.uint64(3), word) % np.uint64(
                 BUCKETS
             )  # Times 3, so that order counts.
             count, before, whole = count + 1, word, mixed(whole, word)
@@ -71,9 +95,10 @@ def read(utf8: np.ndarray, at: int, end: int, characters: np.ndarray, scratch: t
 def spellings(text: str, wanted: np.ndarray) -> Iterator[tuple[int, str]]:
     """The bucket and the spelling of each word and pair whose bucket is true in `wanted`."""
     utf8 = text.encode()
-    buckets, starts = scratch = scratch_for(np.array([0, len(utf8)]))
-    count, _ = read(np.frombuffer(utf8, np.uint8), 0, len(utf8), characters(), scratch)
-    for word, is_pair in np.argwhere(wanted[buckets[:count]]).tolist():
-        if word >= is_pair:
+    buckets, starts, _ = scratch = scratch_for(np.array([0, len(utf8)]))
+    count, _ = _cut(np.frombuffer(utf8, np.uint8), 0, len(utf8), characters(), scratch)
+    for at in np.flatnonzero(wanted[buckets[: 2 * count]]).tolist():
+        word, is_pair = divmod(at, 2)
+        if word >= is_pair:  # The first word pairs with the text's start.
             spelling = utf8[starts[word - is_pair] : starts[word + 1]].decode()
-            yield int(buckets[word, is_pair]), " ".join(spelling.lower().split())
+            yield int(buckets[at]), " ".join(spelling.lower().split())

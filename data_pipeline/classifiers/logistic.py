@@ -2,6 +2,9 @@
 
 It is solved by coordinate ascent on the dual, as liblinear does: there is no learning rate, and models of like samples
 come out alike. It runs on one thread, in an order that only the seed decides, and never copies the examples.
+
+The intercept is not free: it is the log-odds of the usual negative. So a text of unknown words, such as gibberish or
+another language, scores as that does. A free one lies near even odds, which is above nearly all negatives.
 """
 
 import math
@@ -17,8 +20,6 @@ COST = 20.0
 """Of an error, against the penalty on the weights, where the median example has a squared norm of 1."""
 COMMON = 1e-3
 """A bucket with more than this share of the text is penalized in proportion, or `the` would drown other words."""
-INTERCEPT = 0.1
-"""The intercept's part in each example's squared norm."""
 MOST_FITS = 8
 """So a class that is over so many times larger than the other is not all used."""
 
@@ -63,13 +64,15 @@ def _balanced_fit(buckets: np.ndarray, starts: np.ndarray, stops: np.ndarray, ch
     table[:, 1] = 1 / (shares + COMMON)
     _measure(buckets, starts, stops, table, norms)
     table[:, 1] /= (median := np.median(norms))
-    norms, intercept = norms / median, 0.0
-    for _ in range(EPOCHS):
-        order = chance.permutation(len(starts))
-        intercept = _epoch(buckets, starts, stops, signs, norms, order, table, pulls, odds, intercept)
+    norms, usual = norms / median, 0.0
     # Without an example's pull, the others would make up for the part of it that all examples share.
-    odds -= signs * pulls * (norms - (shares * shares * table[:, 1]).sum())
-    return Fit(table[:, 0] + np.float32(intercept), table[:, 0] * np.sqrt(shares), float(np.median(odds[signs < 0])))
+    unshared = norms - (shares * shares * table[:, 1]).sum()
+    for _ in range(EPOCHS):
+        intercept = usual
+        _epoch(buckets, starts, stops, signs, norms, chance.permutation(len(starts)), intercept, table, pulls, odds)
+        # Negatives are at even odds at most. The estimate is higher where they have copies among the positives.
+        usual = min(float(np.median((odds + pulls * unshared)[signs < 0])), 0.0)
+    return Fit(table[:, 0] + np.float32(intercept), table[:, 0] * np.sqrt(shares), usual)
 
 
 @njit(cache=True)
@@ -102,14 +105,14 @@ def _epoch(
     signs: np.ndarray,
     norms: np.ndarray,
     order: np.ndarray,
+    intercept: float,
     table: np.ndarray,
     pulls: np.ndarray,
     odds: np.ndarray,
-    intercept: float,
-) -> float:
+) -> None:
     """The weights are the sum of the examples, each times its pull. Bisection makes each pull COST times its error."""
     for row in order:
-        own, total, norm = buckets[starts[row] : stops[row]], 0.0, norms[row] + INTERCEPT
+        own, total, norm = buckets[starts[row] : stops[row]], 0.0, norms[row]
         for bucket in own:
             total += table[bucket, 0]
         unpulled = signs[row] * (total / len(own) + intercept) - pulls[row] * norm
@@ -121,5 +124,3 @@ def _epoch(
         step = np.float32(change / len(own))
         for bucket in own:
             table[bucket, 0] += step * table[bucket, 1]
-        intercept += change * INTERCEPT
-    return intercept

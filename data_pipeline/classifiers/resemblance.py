@@ -23,13 +23,13 @@ from data_pipeline.errors import UserError
 FEWEST = 50
 """The fewest documents on each side from which it learns."""
 FOLDS = 5
-MOST_WORDS = 512
-"""It learns from so many words of a document, evenly spaced, and the pairs that they end: 4 kB. It scores by all."""
+LONGEST = 1024
+"""It learns from so many of a document's words and pairs, evenly spaced, which take 4 kB. It scores by all."""
 FEATURES = 12
 # Features are named from the two ends, each of so many bytes, of so many documents on each side.
 EXCERPT, EXCERPTS = 2000, 1000
-# After its weights, a model has the log-odds and the number of words that are usual among the negatives.
-_USUAL_ODDS, _USUAL_WORDS = BUCKETS, BUCKETS + 1
+# After its weights, a model has the log-odds and the number of words and pairs that are usual among the negatives.
+_USUAL_ODDS, _USUAL_LENGTH = BUCKETS, BUCKETS + 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class Resemblance:
     @classmethod
     def from_table(cls, table: pa.Table) -> "Resemblance":
         """It scores, but has none of the facts about its learning."""
-        if table.shape != (_USUAL_WORDS + 1, FOLDS):
+        if table.shape != (_USUAL_LENGTH + 1, FOLDS):
             raise ValueError(f"A table of shape {table.shape} is not from Resemblance.to_table.")
         return cls(np.stack([table[f"fold_{fold}"].to_numpy() for fold in range(FOLDS)]))
 
@@ -68,20 +68,24 @@ def learn(positives: Iterable[pa.ChunkedArray], negatives: Iterable[pa.ChunkedAr
     counts = sample.add(positives), sample.add(negatives)
     if min(counts) < FEWEST:
         raise UserError(f"Learning takes {FEWEST} documents on each side, and there are {counts[0]} and {counts[1]}.")
-    is_positive, hashes, words = np.repeat([True, False], counts), np.asarray(sample.hashes), np.asarray(sample.words)
+    is_positive, hashes, lengths = (
+        np.repeat([True, False], counts),
+        np.asarray(sample.hashes),
+        np.asarray(sample.lengths),
+    )
     examples = logistic.Examples(np.asarray(sample.buckets), np.asarray(sample.offsets))
     order, folds = np.lexsort((is_positive, hashes)), hashes % FOLDS
-    models, strengths, odds = np.empty((FOLDS, _USUAL_WORDS + 1), np.float32), np.zeros(BUCKETS), np.empty(len(order))
+    models, strengths, odds = np.empty((FOLDS, _USUAL_LENGTH + 1), np.float32), np.zeros(BUCKETS), np.empty(len(order))
     for fold, model in enumerate(models):
-        rows = order[(folds[order] != fold) & (words[order] > 0)]
+        rows = order[(folds[order] != fold) & (lengths[order] > 0)]
         sides = rows[is_positive[rows]], rows[~is_positive[rows]]
         if not all(map(len, sides)):
             raise UserError("There is nothing to learn from: all documents on one side have the same words, or none.")
         fit = logistic.fit(examples, *sides, np.random.default_rng([seed % 2**64, fold]))
-        model[:BUCKETS], model[_USUAL_ODDS], model[_USUAL_WORDS] = fit.weights, fit.usual, np.median(words[sides[1]])
+        model[:BUCKETS], model[_USUAL_ODDS], model[_USUAL_LENGTH] = fit.weights, fit.usual, np.median(lengths[sides[1]])
         strengths += fit.strengths
         for row in np.flatnonzero(folds == fold):
-            odds[row] = _odds(model, examples.buckets[examples.offsets[row] : examples.offsets[row + 1]], words[row])
+            odds[row] = _odds(model, examples.buckets[examples.offsets[row] : examples.offsets[row + 1]], lengths[row])
     named = (_strongest(sign * strengths, texts) for sign, texts in zip((1, -1), sample.excerpts, strict=True))
     return Resemblance(models, _auc(odds[is_positive], odds[~is_positive]), *counts, *named)
 
@@ -90,7 +94,7 @@ class _Sample:
     """What is kept of the documents. These arrays grow in place."""
 
     def __init__(self) -> None:
-        self.buckets, self.offsets, self.hashes, self.words = array("I"), array("q", [0]), array("q"), array("q")
+        self.buckets, self.offsets, self.hashes, self.lengths = array("I"), array("q", [0]), array("q"), array("q")
         self.excerpts: list[list[str]] = []
 
     def add(self, batches: Iterable[pa.ChunkedArray]) -> int:
@@ -100,12 +104,12 @@ class _Sample:
         for utf8, offsets in (chunk for batch in batches for chunk in buffers(batch)):
             scratch = scratch_for(offsets)
             for start, end in zip(offsets[:-1].tolist(), offsets[1:].tolist(), strict=True):
-                words, hashed = read(utf8, start, end, characters(), scratch)
-                kept = slice(words) if words <= MOST_WORDS else np.arange(MOST_WORDS) * words // MOST_WORDS
-                self.buckets.frombytes(scratch[0][kept].tobytes())
+                buckets, hashed = read(utf8, start, end, characters(), scratch)
+                kept = buckets if len(buckets) <= LONGEST else buckets[np.arange(LONGEST) * len(buckets) // LONGEST]
+                self.buckets.frombytes(kept.tobytes())
                 self.offsets.append(len(self.buckets))
                 self.hashes.append(hashed)
-                self.words.append(words)
+                self.lengths.append(len(buckets))
                 keep = heapq.heappush if len(excerpts) < EXCERPTS else heapq.heappushpop
                 head = min(start + EXCERPT, end)
                 keep(excerpts, (hashed, utf8[start:head].tobytes() + utf8[max(head, end - EXCERPT) : end].tobytes()))
@@ -132,7 +136,7 @@ def _auc(positives: np.ndarray, negatives: np.ndarray) -> float:
 
 
 @njit(cache=True)
-def _odds(model: np.ndarray, buckets: np.ndarray, words: int) -> float:
+def _odds(model: np.ndarray, buckets: np.ndarray, length: int) -> float:
     """The mean weight, which does not grow with length. But the mean of few weights is often extreme by chance.
 
     So a text shorter than usual is drawn towards the usual negative, by as much as makes up for that.
@@ -140,7 +144,7 @@ def _odds(model: np.ndarray, buckets: np.ndarray, words: int) -> float:
     total, usual = 0.0, model[_USUAL_ODDS]
     for bucket in buckets:
         total += model[bucket]
-    return usual + (total / max(len(buckets), 1) - usual) * math.sqrt(min(words / model[_USUAL_WORDS], 1.0))
+    return usual + (total / max(len(buckets), 1) - usual) * math.sqrt(min(length / model[_USUAL_LENGTH], 1.0))
 
 
 @njit(cache=True, nogil=True)
@@ -152,7 +156,6 @@ def _score(
     models: np.ndarray,
     probabilities: np.ndarray,
 ) -> None:
-    buckets = scratch[0].reshape(-1)
     for text in range(len(offsets) - 1):
-        words, hashed = read(utf8, offsets[text], offsets[text + 1], characters, scratch)
-        probabilities[text] = 1 / (1 + math.exp(-_odds(models[hashed % FOLDS], buckets[: 2 * words], words)))
+        buckets, hashed = read(utf8, offsets[text], offsets[text + 1], characters, scratch)
+        probabilities[text] = 1 / (1 + math.exp(-_odds(models[hashed % FOLDS], buckets, len(buckets))))

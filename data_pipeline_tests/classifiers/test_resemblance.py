@@ -45,6 +45,13 @@ def folds_of(texts):
     return np.unique(Resemblance(constant).probabilities(column(texts)), return_inverse=True)[1]
 
 
+def kept_by_fold(model, texts):
+    """The share of each fold that is in the top fifth of all."""
+    probabilities, folds = model.probabilities(column(texts)), folds_of(texts)
+    is_kept = probabilities > np.quantile(probabilities, 0.8)
+    return [is_kept[folds == fold].mean() for fold in range(FOLDS)]
+
+
 @pytest.fixture(scope="module")
 def sides():
     return documents(400, 1, FOR), documents(600, 2, AGAINST)
@@ -94,10 +101,22 @@ def test_alike_sides_give_even_odds_whatever_their_sizes(sizes):
 
 
 def test_the_folds_share_a_scale(model):
-    texts = documents(5000, 5, AGAINST)
-    probabilities, folds = model.probabilities(column(texts)), folds_of(texts)
-    is_kept = probabilities > np.quantile(probabilities, 0.8)
-    assert [is_kept[folds == fold].mean() for fold in range(FOLDS)] == pytest.approx([0.2] * FOLDS, abs=0.06)
+    assert kept_by_fold(model, documents(5000, 5, AGAINST)) == pytest.approx([0.2] * FOLDS, abs=0.06)
+
+
+def test_they_do_so_where_texts_are_mostly_one_template():
+    (template,) = documents(1, 0, lengths=(200, 200))
+    positives, negatives, texts = (
+        [f"{template} {text}" for text in documents(count, seed, telling, 0.1, (20, 20))]
+        for count, seed, telling in ((500, 1, FOR), (500, 2, AGAINST), (5000, 3, AGAINST))
+    )
+    assert kept_by_fold(learnt(positives, negatives), texts) == pytest.approx([0.2] * FOLDS, abs=0.06)
+
+
+def test_the_same_texts_on_both_sides_give_even_odds(sides):
+    model = learnt(sides[0], sides[0])
+    assert model.auc == 0.5
+    assert model.probabilities(column(["", "tide", *sides[1]])) == pytest.approx(0.5, abs=0.05)
 
 
 def test_length_alone_tells_nothing():
@@ -109,6 +128,18 @@ def test_short_texts_do_not_crowd_either_end(model):
     texts = [*documents(1000, 5, AGAINST, lengths=(0, 10)), *documents(1000, 6, AGAINST)]
     is_short = np.argsort(model.probabilities(column(texts))) < 1000
     assert is_short[:100].mean() < 0.65 and is_short[-100:].mean() < 0.65
+
+
+def test_unknown_words_score_as_the_usual_negative(model, sides):
+    unknown = model.probabilities(column(documents(50, 7, units=IDEOGRAPHS)))
+    low, high = np.quantile(model.probabilities(column(sides[1])), [0.25, 0.75])
+    assert low < unknown.min() and unknown.max() < high
+
+
+def test_repeating_a_telling_phrase_adds_nothing(model, sides):
+    few, many = (model.probabilities(column([text + " tide ferry" * n for text in sides[1]])) for n in (2, 500))
+    is_same_fold = np.equal(*(folds_of([text + " tide ferry" * n for text in sides[1]]) for n in (2, 500)))
+    assert is_same_fold.sum() > 50 and few[is_same_fold].tolist() == many[is_same_fold].tolist()
 
 
 def test_only_the_texts_and_the_seed_decide_the_model(model, sides):
@@ -154,8 +185,8 @@ def test_words_are_cut_as_a_regular_expression_cuts_them(seed):
 
 def test_long_documents_are_learnt_from_throughout_in_bounded_memory(model):
     def side(seed, telling):
-        filler = documents(1, 0, lengths=(30_000, 30_000))[0]
-        return (column([f"{filler} {(text + ' ') * 100}"]) for text in documents(FEWEST * 4, seed, telling, 0.3))
+        chance, start, end = random.Random(seed), documents(1000, 0), documents(1000, seed, telling, 0.3)
+        return (column([" ".join(chance.sample(start, 300) + chance.sample(end, 100))]) for _ in range(200))
 
     def peak(*sides):
         tracemalloc.start()

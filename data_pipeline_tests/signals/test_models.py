@@ -40,18 +40,20 @@ def of_each_kind(models):
     }
 
 
-def shouted(count, seed):
-    """Text that has some words of its own."""
-    chance = random.Random(seed)
-    return [
-        f"{text} {' '.join(chance.sample(['zebra', 'okapi', 'tapir', 'lemur'], 3))}"
-        for text in tiny.texts(count, seed, 30)
-    ]
+def unnumbered(count, seed=0):
+    """A model would learn the number with which each text starts."""
+    return [text.partition(" ")[2] for text in tiny.texts(count, seed, longest=30)]
+
+
+def with_animals(count, seed):
+    """Half of each text is in words that no other has."""
+    chance, animals = random.Random(seed), ["zebra", "okapi", "tapir", "lemur"]
+    return [f"{text} {' '.join(chance.choices(animals, k=len(text.split())))}" for text in unnumbered(count, seed)]
 
 
 def with_wiki(project, web=150):
-    project.write("a.jsonl", [*tiny.texts(web, longest=30), *shouted(10, 2)])
-    project.write("a.jsonl", shouted(120, 1), source="wiki")
+    project.write("a.jsonl", [*unnumbered(web), *with_animals(10, 2)])
+    project.write("a.jsonl", with_animals(120, 1), source="wiki")
     project.configure(sources={name: {"path": f"raw/{name}"} for name in ("web", "wiki")})
 
 
@@ -102,7 +104,7 @@ def test_each_round_reads_what_the_cheaper_ones_leave_and_nothing_twice(project,
     work = project.build("sampling.columns.hq=null")
     assert work["classifying for edu"] == 20 and "classifying for hq" not in work
 
-    project.clean()
+    project.clean("sampling.columns.hq=null")
     project.write("b.jsonl", TEXTS)
     (project.folder / "raw/web/a.jsonl").unlink()
     renamed = {f"{name}2": signal for name, signal in of_each_kind(models).items() if name in ("hq", "edu")}
@@ -193,7 +195,7 @@ def test_resembles_finds_the_documents_that_are_like_the_other_source(unscored):
     added = unscored.write("b.jsonl", tiny.texts(1, seed=4, longest=30))
     assert plan(unscored.look())["classifier_scores"][-1].count >= 160  # One more document makes another model.
     added.unlink()
-    unscored.write("b.jsonl", shouted(5, 3), source="wiki")
+    unscored.write("b.jsonl", with_animals(5, 3), source="wiki")
     assert why_stale(unscored.look())[0].startswith("wiki: ") and unscored.build()["classifying for like"] == 160
 
 

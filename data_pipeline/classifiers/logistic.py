@@ -75,7 +75,7 @@ def _balanced_fit(buckets: np.ndarray, starts: np.ndarray, stops: np.ndarray, ch
     return Fit(table[:, 0] + np.float32(intercept), table[:, 0] * np.sqrt(shares), usual)
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _add_shares(buckets: np.ndarray, starts: np.ndarray, stops: np.ndarray, shares: np.ndarray) -> None:
     """Each bucket's share of the mean example."""
     for row in range(len(starts)):
@@ -84,7 +84,7 @@ def _add_shares(buckets: np.ndarray, starts: np.ndarray, stops: np.ndarray, shar
             shares[bucket] += share
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _measure(buckets: np.ndarray, starts: np.ndarray, stops: np.ndarray, table: np.ndarray, norms: np.ndarray) -> None:
     """Each example's squared norm. The weights, which start and end at 0, serve to count its buckets."""
     for row in range(len(starts)):

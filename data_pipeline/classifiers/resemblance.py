@@ -9,8 +9,10 @@ import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+import loky
 import numpy as np
 import pyarrow as pa
 from numba import njit
@@ -63,7 +65,7 @@ class Resemblance:
 
 
 def learn(positives: Iterable[pa.ChunkedArray], negatives: Iterable[pa.ChunkedArray], seed: int) -> Resemblance:
-    """The result depends neither on the order of the texts nor on how they are cut into batches."""
+    """The result depends neither on the order of the texts, nor on their batches, nor on the number of cores."""
     sample = _Sample()
     counts = sample.add(positives), sample.add(negatives)
     if min(counts) < FEWEST:
@@ -75,17 +77,21 @@ def learn(positives: Iterable[pa.ChunkedArray], negatives: Iterable[pa.ChunkedAr
     )
     examples = logistic.Examples(np.asarray(sample.buckets), np.asarray(sample.offsets))
     order, folds = np.lexsort((is_positive, hashes)), hashes % FOLDS
-    models, strengths, odds = np.empty((FOLDS, _USUAL_LENGTH + 1), np.float32), np.zeros(BUCKETS), np.empty(len(order))
-    for fold, model in enumerate(models):
-        rows = order[(folds[order] != fold) & (lengths[order] > 0)]
+    models, odds = np.empty((FOLDS, _USUAL_LENGTH + 1), np.float32), np.empty(len(order))
+
+    def learn_without(fold: int) -> np.ndarray:
+        model, rows = models[fold], order[(folds[order] != fold) & (lengths[order] > 0)]
         sides = rows[is_positive[rows]], rows[~is_positive[rows]]
         if not all(map(len, sides)):
             raise UserError("There is nothing to learn from: all documents on one side have the same words, or none.")
         fit = logistic.fit(examples, *sides, np.random.default_rng([seed % 2**64, fold]))
         model[:BUCKETS], model[_USUAL_ODDS], model[_USUAL_LENGTH] = fit.weights, fit.usual, np.median(lengths[sides[1]])
-        strengths += fit.strengths
         for row in np.flatnonzero(folds == fold):
             odds[row] = _odds(model, examples.buckets[examples.offsets[row] : examples.offsets[row + 1]], lengths[row])
+        return fit.strengths
+
+    with ThreadPoolExecutor(min(FOLDS, loky.cpu_count())) as pool:
+        strengths = np.sum(list(pool.map(learn_without, range(FOLDS))), axis=0)
     named = (_strongest(sign * strengths, texts) for sign, texts in zip((1, -1), sample.excerpts, strict=True))
     return Resemblance(models, _auc(odds[is_positive], odds[~is_positive]), *counts, *named)
 

@@ -142,14 +142,17 @@ def test_repeating_a_telling_phrase_adds_nothing(model, sides):
     assert is_same_fold.sum() > 50 and few[is_same_fold].tolist() == many[is_same_fold].tolist()
 
 
-def test_only_the_texts_and_the_seed_decide_the_model(model, sides):
+def test_only_the_texts_and_the_seed_decide_the_model(model, sides, monkeypatch):
     def shuffled(texts):
         array = pa.array(random.Random(0).sample(texts, len(texts)), pa.large_string())
         return (pa.chunked_array([array[at : at + 7], array[:0], array[at + 7 : at + 90]]) for at in range(0, 700, 90))
 
-    again = learn(*map(shuffled, sides), 0)
-    assert again.to_table() == model.to_table() != learnt(*sides, seed=1).to_table()
-    assert (again.auc, again.features_for) == (model.auc, model.features_for)
+    for cores in (1, 64):
+        monkeypatch.setattr("loky.cpu_count", lambda cores=cores: cores)
+        again = learn(*map(shuffled, sides), 0)
+        assert again.to_table() == model.to_table()
+        assert (again.auc, again.features_for) == (model.auc, model.features_for)
+    assert learnt(*sides, seed=1).to_table() != model.to_table()
 
 
 def test_a_stored_model_scores_each_text_alone(model, sides, tmp_path):
@@ -183,7 +186,9 @@ def test_words_are_cut_as_a_regular_expression_cuts_them(seed):
         assert all(buckets.setdefault(spelling, bucket) == bucket for bucket, spelling in found)
 
 
-def test_long_documents_are_learnt_from_throughout_in_bounded_memory(model):
+def test_long_documents_are_learnt_from_throughout_in_bounded_memory(model, monkeypatch):
+    monkeypatch.setattr("loky.cpu_count", lambda: 1)  # So that the peak does not depend on which folds overlap.
+
     def side(seed, telling):
         chance, start, end = random.Random(seed), documents(1000, 0), documents(1000, seed, telling, 0.3)
         return (column([" ".join(chance.sample(start, 300) + chance.sample(end, 100))]) for _ in range(200))

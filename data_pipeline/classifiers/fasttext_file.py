@@ -47,7 +47,7 @@ def read_layout(file: Path, name: str) -> Layout:
                 raise UserError(f"{name} is a Git LFS pointer, not the model itself. Fetch that with `git lfs pull`.")
             if not start.startswith(_MAGIC):
                 raise UserError(f"{name} is not a fastText model, which is a .bin or .ftz file that fastText saved.")
-            with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            with mmap.mmap(stream.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ) as data:
                 return _layout(_Reader(data), name)
     except OSError as error:
         raise UserError(f"{name} cannot be read: {error.strerror}.") from None

@@ -20,7 +20,7 @@ from data_pipeline.classifiers.utf8 import buffers
 _STRIPPED = "".join(filter(str.isspace, map(chr, range(0x3001))))
 # Words are parted by fastText's white space and by Python's line breaks, three of which take several bytes.
 _GAP, _MAY_START_GAP = 1, 2
-_KINDS = np.zeros(256, np.uint8)
+_KINDS = np.zeros(256, np.int8)
 _KINDS[[*b" \t\0\n\r\v\f\x1c\x1d\x1e"]], _KINDS[[0xC2, 0xE2]] = _GAP, _MAY_START_GAP
 _END, _PREFIX = (np.frombuffer(word.encode(), np.uint8) for word in ("</s>", PREFIX))
 # A word's hash is FNV-1a, but of signed bytes.
@@ -28,14 +28,14 @@ _FNV_START, _FNV_PRIME, _NGRAM_FACTOR = np.uint32(2166136261), np.uint32(1677761
 _ADDED = 1e-5
 _ROWS_AHEAD, _CACHE_LINE = 8, 64
 # For what only compiled code calls. It compiles sooner without a way in from Python.
-_part = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_part = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)  # type: ignore[call-overload]
 
 
 class MappedModel:
     def __init__(self, file: Path, layout: Layout, label: int):
         with file.open("rb") as stream:
             # Read in order and at once. Rows are wanted at random, which is slow from a disk or a network.
-            flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+            flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)
             data = np.frombuffer(mmap.mmap(stream.fileno(), 0, flags, mmap.PROT_READ), np.uint8)
 
         def matrix(at: int, rows: int) -> np.ndarray:
@@ -136,7 +136,7 @@ def _cut(utf8: np.ndarray, at: int, slots: np.ndarray, hashes: np.ndarray, spans
     count, start, state = 0, at, _FNV_START
     while True:
         byte = utf8[np.uint64(at)]
-        gap = np.int64(_KINDS[byte])
+        gap = _KINDS[byte]
         if gap == _MAY_START_GAP:
             if byte == 0xC2:
                 gap = 2 if utf8[at + 1] == 0x85 else 0

@@ -34,7 +34,7 @@ def scratch_for(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 
 @njit(cache=True, nogil=True)
-def read(utf8: np.ndarray, at: int, end: int, characters: np.ndarray, scratch: tuple) -> tuple[np.ndarray, int]:
+def read(utf8: np.ndarray, at: int, end: int, characters: np.ndarray, scratch: tuple) -> tuple[np.ndarray, np.int64]:
     """The buckets of a text's words and pairs, in the scratch arrays, and a hash of all its words.
 
     A word that ends a repeated run is left out with its pair, or pages that repeat one telling phrase would score
@@ -48,14 +48,14 @@ def read(utf8: np.ndarray, at: int, end: int, characters: np.ndarray, scratch: t
             seen[:], left = False, PASSAGE
         single, pair = buckets[2 * word], buckets[2 * word + 1]
         run = (3 * before + pair) % _RUNS  # Runs that share a hash lose a word at random, which does no harm.
-        is_new, seen[run], before = not seen[run], True, np.int64(pair)
+        is_new, seen[run], before = not seen[run], True, int(pair)
         buckets[count], buckets[count + 1] = single, pair
         count, left = count + 2 * is_new, left - is_new
-    return buckets[:count], hashed
+    return buckets[:count], np.int64(hashed >> np.uint64(1))
 
 
 @njit(cache=True)
-def _cut(utf8: np.ndarray, at: int, end: int, characters: np.ndarray, scratch: tuple) -> tuple[int, int]:
+def _cut(utf8: np.ndarray, at: int, end: int, characters: np.ndarray, scratch: tuple) -> tuple[int, np.uint64]:
     """Returns the number of words and a hash of them all.
 
     For each word, the scratch arrays get its bucket and that of the pair that it ends, and where it starts.
@@ -80,14 +80,12 @@ def _cut(utf8: np.ndarray, at: int, end: int, characters: np.ndarray, scratch: t
             continue
         if word:
             word = mixed(np.uint64(0), word)
-            buckets[2 * count] = word % np.uint64(BUCKETS)
-            buckets[2 * count + 1] = mixed(before * np.uint64(3), word) % np.uint64(
-                BUCKETS
-            )  # Times 3, so that order counts.
+            pair = mixed(before * np.uint64(3), word)  # Times 3, so that order counts.
+            buckets[2 * count], buckets[2 * count + 1] = word % np.uint64(BUCKETS), pair % np.uint64(BUCKETS)
             count, before, whole = count + 1, word, mixed(whole, word)
         starts[count] = start
         if start >= end:
-            return count, np.int64(whole >> np.uint64(1))
+            return count, whole
         word = np.uint64(0) if kind == SPACE else np.uint64(character) * _FACTOR
         in_word, last = DIGIT <= kind < IDEOGRAPH, character
 

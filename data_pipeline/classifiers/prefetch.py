@@ -7,10 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> tuple:
-    """`prefetch(array, offset)` starts to bring the byte at that offset into the cache. Any offset is safe."""
-
+def _typed(_: Any, array: Any, offset: Any) -> tuple:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         pointer, number = ir.IntType(8).as_pointer(), ir.IntType(32)
         start = builder.bitcast(context.make_array(array)(context, builder, arguments[0]).data, pointer)
@@ -20,3 +17,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> tuple:
         builder.call(builder.module.declare_intrinsic("llvm.prefetch", [pointer], form), operands)
 
     return types.void(array, types.int64), emit
+
+
+prefetch: Any = intrinsic(_typed)
+"""`prefetch(array, offset)` starts to bring the byte at that offset into the cache. Any offset is safe."""

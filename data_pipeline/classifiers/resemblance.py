@@ -25,8 +25,8 @@ from data_pipeline.errors import UserError
 FEWEST = 50
 """The fewest documents on each side from which it learns."""
 FOLDS = 5
-LONGEST = 1024
-"""It learns from so many of a document's words and pairs, evenly spaced, which take 4 kB. It scores by all."""
+LONGEST = 512
+"""It learns from so many words of a document, evenly spaced, and the pairs that they end: 4 kB. It scores by all."""
 FEATURES = 12
 # Features are named from the two ends, each of so many bytes, of so many documents on each side.
 EXCERPT, EXCERPTS = 2000, 1000
@@ -70,11 +70,8 @@ def learn(positives: Iterable[pa.ChunkedArray], negatives: Iterable[pa.ChunkedAr
     counts = sample.add(positives), sample.add(negatives)
     if min(counts) < FEWEST:
         raise UserError(f"Learning takes {FEWEST} documents on each side, and there are {counts[0]} and {counts[1]}.")
-    is_positive, hashes, lengths = (
-        np.repeat([True, False], counts),
-        np.asarray(sample.hashes),
-        np.asarray(sample.lengths),
-    )
+    is_positive = np.repeat([True, False], counts)
+    hashes, lengths = np.asarray(sample.hashes), np.asarray(sample.lengths)
     examples = logistic.Examples(np.asarray(sample.buckets), np.asarray(sample.offsets))
     order, folds = np.lexsort((is_positive, hashes)), hashes % FOLDS
     models, odds = np.empty((FOLDS, _USUAL_LENGTH + 1), np.float32), np.empty(len(order))
@@ -106,15 +103,16 @@ class _Sample:
     def add(self, batches: Iterable[pa.ChunkedArray]) -> int:
         """Adds one side, and returns the number of its documents."""
         before = len(self.hashes)
-        excerpts: list[tuple[int, bytes]] = []
+        excerpts: list[tuple[np.int64, bytes]] = []
         for utf8, offsets in (chunk for batch in batches for chunk in buffers(batch)):
             scratch = scratch_for(offsets)
             for start, end in zip(offsets[:-1].tolist(), offsets[1:].tolist(), strict=True):
                 buckets, hashed = read(utf8, start, end, characters(), scratch)
-                kept = buckets if len(buckets) <= LONGEST else buckets[np.arange(LONGEST) * len(buckets) // LONGEST]
+                words = buckets.view(np.uint64)  # Each with its pair.
+                kept = words if len(words) <= LONGEST else words[np.arange(LONGEST) * len(words) // LONGEST]
                 self.buckets.frombytes(kept.tobytes())
                 self.offsets.append(len(self.buckets))
-                self.hashes.append(hashed)
+                self.hashes.append(int(hashed))
                 self.lengths.append(len(buckets))
                 keep = heapq.heappush if len(excerpts) < EXCERPTS else heapq.heappushpop
                 head = min(start + EXCERPT, end)

@@ -54,7 +54,7 @@ def show(config: Path, source: str | None, target: Target, *, as_json: bool) -> 
     token = {} if target.token is None else _token(context, dataset, trace, target.token)
     if as_json:
         return print(json.dumps(trace.record | {"text": trace.text, "meta": trace.meta} | token, indent=2))
-    return _say_trace(trace, token)
+    return _say_trace(trace, token, list(context.sampling.rounds))
 
 
 def _trace(context: TextContext, dataset: Dataset, target: Target) -> Trace:
@@ -74,7 +74,7 @@ def _token(context: TextContext, dataset: Dataset, trace: Trace, token: int) -> 
     return {"token_id": spans[1][0][0], "token_offset": token - first, "token_context": [text for _, text in spans]}
 
 
-def _say_trace(trace: Trace, token: dict[str, Any]) -> None:
+def _say_trace(trace: Trace, token: dict[str, Any], signals: list[str]) -> None:
     record, reason = trace.record, trace.record["drop_reason"]
     rows = [("from", file_and_line(record["file"], record["row"], record["line"])), ("row", f"{record['row']}")]
     if record["id"] is not None:
@@ -96,6 +96,10 @@ def _say_trace(trace: Trace, token: dict[str, Any]) -> None:
         rows.append(
             ("perplexity", f"{record['perplexity']:.2f}{estimate} ({record['bits_per_byte']:.3f} bits per byte)")
         )
+    values = ((name, value) for name in signals if (value := record.get(name)) is not None)
+    rows += [
+        (name, f"{value:.4g}" if isinstance(value, float) else _shortened(str(value), 300)) for name, value in values
+    ]
     if trace.meta:
         rows.append(("metadata", _shortened(trace.meta, 300)))
     if token:

@@ -182,11 +182,15 @@ def _cuts(column: str, *candidates: tuple[str, float | None, bool, str]) -> list
     ]
 
 
+def is_beyond(cut: Cut, documents: Documents) -> np.ndarray:
+    """Which documents are on the side of the cut that it drops."""
+    values, limit = documents[cut.column], value_for_each(cut, documents)
+    return values > limit if cut.drops_above else values <= limit if cut.reason == "perplexity_low" else values < limit
+
+
 def _apply(cuts: list[Cut], documents: Documents) -> Documents:
     for cut in cuts:
-        values, limit = documents[cut.column], value_for_each(cut, documents)
-        below = values <= limit if cut.reason == "perplexity_low" else values < limit
-        documents = documents.without(values > limit if cut.drops_above else below, cut.reason)
+        documents = documents.without(is_beyond(cut, documents), cut.reason)
     return documents
 
 

@@ -72,7 +72,7 @@ class Selection(Struct, frozen=True):
     kept: int
     tokens: int
     rules: list[Rule]
-    """The rules that dropped something, in the order in which they apply."""
+    """The rules that dropped something, in the order of their reasons. Each cut is a rule of its own."""
     typical: list[Example]
     notes: list[str]
     plots: dict[str, bytes]
@@ -88,4 +88,5 @@ class Selection(Struct, frozen=True):
 
     @property
     def dropped(self) -> dict[str, int]:
-        return {rule.reason: rule.documents for rule in self.rules}
+        reasons = dict.fromkeys(rule.reason for rule in self.rules)
+        return {reason: sum(rule.documents for rule in self.rules if rule.reason == reason) for reason in reasons}

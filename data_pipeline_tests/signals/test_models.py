@@ -4,6 +4,7 @@ import html
 import json
 import math
 import random
+import re
 import shutil
 from fnmatch import fnmatch
 from types import SimpleNamespace
@@ -92,6 +93,11 @@ def test_each_round_reads_what_the_cheaper_ones_leave_and_nothing_twice(project,
     assert table.edu.notna().equals(table.hq >= table.hq.median())
     assert table.gap.notna().equals(table.edu >= table.edu.median()) and table.gap.notna().equals(table.loss.notna())
     assert table.drop_reason.isna().equals(table.gap <= table.gap.median()) and project.current()["kept"] == 5
+
+    by_cut = [(rule["cut"]["column"], rule["documents"]) for rule in selection_of(project)["rules"] if rule["cut"]]
+    assert by_cut == [("tokens", 1), ("hq", 20), ("edu", 10), ("gap", 5)]
+    first = table[table.position == 0].iloc[0]
+    assert re.search(rf"edu +{first.edu:.4g}", project.command("inspect", "web", "--document", "0"))
 
     stricter = rules | {"columns": columns | {"edu": {"quantiles": [0.7, 1]}}}
     tried = try_rules(table, **stricter)

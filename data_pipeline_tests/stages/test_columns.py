@@ -12,7 +12,7 @@ from data_pipeline.selection.frames import try_rules
 from data_pipeline.stages import chain
 from data_pipeline.stages.build import open_build
 from data_pipeline.stages.status import why_stale
-from data_pipeline.stages.text import ledger, score
+from data_pipeline.stages.text import by_text, ledger
 from data_pipeline.store import spill, tables
 from data_pipeline_tests import tiny
 from data_pipeline_tests.curation.texts import page
@@ -35,7 +35,7 @@ def test_small_blocks_and_buckets_change_nothing(project, monkeypatch):
         (tables, "GROUP_ROWS", 7),
         (spill, "BUCKET_BYTES", 200),
         (spill, "MOST_FILES", 3),
-        (score, "GROUPS_AT_ONCE", 2),
+        (by_text, "GROUPS_AT_ONCE", 2),
         (ledger, "MOST_FILTER_BITS", 3),
     ):
         monkeypatch.setattr(module, name, value)

@@ -128,9 +128,13 @@ class ScoreResemblance(ValueStep):
         return [
             f"{column}, held-out AUC: {learnt.auc:.3f}, between {counted(learnt.positives, 'document')} of {other} and "
             f"{learnt.negatives:,} of {self.context.name}",
-            f"{column}, most like {other}: {' · '.join(learnt.features_for)}",
-            f"{column}, least like {other}: {' · '.join(learnt.features_against)}",
+            f"{column}, most like {other}: {_quoted(learnt.features_for)}",
+            f"{column}, least like {other}: {_quoted(learnt.features_against)}",
         ]
+
+
+def _quoted(features: list[str]) -> str:
+    return " ".join(f"“{feature}”" for feature in features)
 
 
 @lru_cache(maxsize=1)

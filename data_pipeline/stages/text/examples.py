@@ -1,6 +1,7 @@
 """Picks the documents that the report shows as the blocks go by, and then fetches their text."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from data_pipeline.errors import file_and_line
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.hashing import draw
 from data_pipeline.selection.quantiles import value_for_each
-from data_pipeline.selection.summary import Cut, Example, Landmark
+from data_pipeline.selection.rules import is_beyond
+from data_pipeline.selection.summary import Cut, Example, Landmark, Rule
 from data_pipeline.stages.text.column_steps import DROP_DETAIL, DROP_REASON
 from data_pipeline.stages.text.columns import Columns
 from data_pipeline.stages.text.results import ShardFinder
@@ -36,16 +38,17 @@ class Examples:
         self._columns, self._cuts, self._shown = columns, cuts, shown
         self._finder = ShardFinder(columns.duplicate_marks.read.ensure())
         self._picks: dict[tuple[str, Cut | None], list[_Pick]] = defaultdict(list)
-
-    def cut_of(self, reason: str) -> Cut | None:
-        """None unless one cut alone gives this reason."""
-        cuts = [cut for cut in self._cuts if cut.reason == reason]
-        return cuts[0] if len(cuts) == 1 else None
+        self._tallies: dict[tuple[str, Cut | None], np.ndarray] = defaultdict(lambda: np.zeros(2, np.int64))
 
     def see(self, documents: Documents) -> None:
         for number in np.unique(documents.reasons):
-            reason, rows = documents.names[number], np.flatnonzero(documents.reasons == number)
-            for cut in [self.cut_of(reason)] if number else [None, *self._cuts]:
+            reason, left = documents.names[number], documents.reasons == number
+            for cut in [*(cut for cut in self._cuts if cut.reason == reason or not number), None]:
+                rows = np.flatnonzero(left & is_beyond(cut, documents) if cut and number else left)
+                if not len(rows):
+                    continue
+                left[rows] = not number  # A dropped document counts for the first cut that it is beyond.
+                self._tallies[reason, cut] += len(rows), documents.tokens[rows].sum(dtype=np.int64)
                 if cut:
                     rank = np.abs(documents[cut.column] - value_for_each(cut, documents))[rows]
                 else:
@@ -56,6 +59,12 @@ class Examples:
 
     def of(self, reason: str, cut: Cut | None = None) -> list[Example]:
         return [self._example(pick, reason) for pick in self._picks[reason, cut]]
+
+    def rules(self, reason: str) -> Iterator[Rule]:
+        """What was dropped for this reason, by each cut that gives it."""
+        for cut in (cut for cut in (*self._cuts, None) if (reason, cut) in self._tallies):
+            documents, tokens = self._tallies[reason, cut].tolist()
+            yield Rule(reason, documents, tokens, cut, self.of(reason, cut), self.of("kept", cut) if cut else [])
 
     def landmarks(self, documents: Documents, records: np.ndarray) -> list[Landmark]:
         """For choosing a cut. `documents` are all the records or a random sample, and `records` their numbers."""

@@ -13,7 +13,7 @@ from data_pipeline.selection.documents import Documents, joined
 from data_pipeline.selection.hashing import draw
 from data_pipeline.selection.reasons import KEPT, dropped_in, in_order, list_dropped
 from data_pipeline.selection.rules import select
-from data_pipeline.selection.summary import Rule, Selection
+from data_pipeline.selection.summary import Selection
 from data_pipeline.stages.step import Asset
 from data_pipeline.stages.text.agreement import compare_signals
 from data_pipeline.stages.text.column_steps import ColumnStep
@@ -78,10 +78,6 @@ class Select(ColumnStep[Selection]):
                 f"The rules keep none of the {counted(read, 'record')}: {list_dropped(dropped, columns.meanings)}."
             )
             raise UserError("\n  ".join([nothing, *findings]))
-        rules = []
-        for reason, count in dropped.items():
-            inside = examples.of("kept", cut) if (cut := examples.cut_of(reason)) else []
-            rules.append(Rule(reason, count, int(tokens[names.index(reason)]), cut, examples.of(reason, cut), inside))
         sample, numbers = joined(drawn), np.concatenate(records)
         title = context.name if one_in == 1 else f"{context.name}, one record in {one_in:,}"
         shown = dict.fromkeys([*(["perplexity"] if scored else []), "tokens", *context.sampling.named, *unruled])
@@ -92,7 +88,7 @@ class Select(ColumnStep[Selection]):
             read_tokens=int(tokens.sum()),
             kept=int(counts[KEPT]),
             tokens=int(tokens[KEPT]),
-            rules=rules,
+            rules=[rule for reason in dropped for rule in examples.rules(reason)],
             typical=examples.of("kept"),
             notes=self._notes(int(tokens[KEPT]), dropped),
             findings=findings,

@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 
 from data_pipeline.scoring.attention import Mask
 from data_pipeline.scoring.batches import Row
-from data_pipeline.scoring.layers import Projection, as_activation
+from data_pipeline.scoring.layers import Projection, as_activation, onednn_gains
 from data_pipeline.scoring.two_sided import attend
 
 _BERT = {
@@ -43,7 +43,7 @@ class _Layer(nn.Module):
     def __init__(self, parts: dict[str, Any], heads: int, dtype: torch.dtype, device: torch.device) -> None:
         super().__init__()
         self.query, self.key, self.value, self.mix, self.up, self.down = (
-            Projection(parts[name].weight, parts[name].bias, dtype, device)
+            Projection(parts[name].weight, parts[name].bias, dtype, device, onednn_gains(dtype))
             for name in ("query", "key", "value", "mix", "up", "down")
         )
         self.first_norm, self.second_norm = parts["first_norm"], parts["second_norm"]

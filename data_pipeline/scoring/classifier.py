@@ -74,7 +74,7 @@ class Classifier(TextModel[Runner]):
             self._cutter = Cutter(tokenizer, self.window, whole=average)
             if self.window <= self._cutter.special:
                 raise UserError(f"A window of {self.window} tokens leaves the model {folder} no room for text.")
-            self._vocabulary = len(model.get_input_embeddings().weight)
+            self._vocabulary = getattr(config.get_text_config(), "vocab_size", len(tokenizer))
             probe = [next(self._cutter.windows([text])) for text in (PROBE_TEXT, *PROBE_TEXT.split("\n\n"))]
             self._require_known(probe)
             ways = Ways(model, self._output, probe, self.window)

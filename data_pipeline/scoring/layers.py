@@ -40,6 +40,12 @@ def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
     return device.type == "cpu" and torch.backends.mkldnn.is_available() and _onednn_works(dtype)
 
 
+def onednn_gains(dtype: torch.dtype) -> bool:
+    """With only AVX2, MKL's fp32 products are a sixth faster than oneDNN's, whose fused GELU costs more than it saves."""
+    has_only_avx2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+    return not (dtype == torch.float32 and has_only_avx2 and torch.backends.mkl.is_available())
+
+
 @cache
 def _onednn_works(dtype: torch.dtype) -> bool:
     """Its operators are private to PyTorch, and refuse bf16 on older CPUs, so they are tried before they are used."""
@@ -61,10 +67,12 @@ def _onednn_linear(x: Tensor, matrix: Tensor, bias: Tensor | None, activation: A
 class Projection(nn.Module):
     """A linear layer in `dtype`. On the CPU its weight is laid out once for oneDNN, which also fuses what follows."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, device: torch.device, onednn: bool = True
+    ) -> None:
         super().__init__()
         self.dtype = dtype
-        self.onednn = has_onednn(device, dtype)
+        self.onednn = onednn and has_onednn(device, dtype)
         weight = weight.detach().to(device, dtype)
         self.matrix = _laid_out(weight) if self.onednn else weight
         self.bias = None if bias is None else bias.detach().to(device, dtype)
@@ -119,19 +127,22 @@ class _RmsNorm(nn.Module):
         return (x * mean_square.add_(self.epsilon).rsqrt_()).mul_(self.gain)
 
 
-def swap_layers(module: nn.Module, dtype: torch.dtype, device: torch.device, keep: nn.Module) -> None:
+def swap_layers(
+    module: nn.Module, dtype: torch.dtype, device: torch.device, keep: nn.Module, onednn: bool = True
+) -> None:
     """Replace what can be replaced inside a replica, except `keep`."""
+    project = partial(_projection, dtype=dtype, device=device, onednn=onednn)
     for name, child in module.named_children():
         if child is keep:
             continue
         if _is_linear(child):
-            setattr(module, name, _projection(child, dtype, device))
-        elif fused := _as_mlp(child, dtype, device) or _as_rms_norm(child):
+            setattr(module, name, project(child))
+        elif fused := _as_mlp(child, project) or _as_rms_norm(child):
             setattr(module, name, fused)
         elif type(child).__name__.endswith("RotaryEmbedding"):
             child.register_forward_hook(partial(_cast_angles, dtype))
         else:
-            swap_layers(child, dtype, device, keep)
+            swap_layers(child, dtype, device, keep, onednn)
 
 
 def _is_linear(module: nn.Module) -> bool:
@@ -143,8 +154,8 @@ def _weight(linear: Any) -> Tensor:
     return linear.weight.T if type(linear) is Conv1D else linear.weight
 
 
-def _projection(linear: Any, dtype: torch.dtype, device: torch.device) -> Projection:
-    return Projection(_weight(linear), linear.bias, dtype, device)
+def _projection(linear: Any, dtype: torch.dtype, device: torch.device, onednn: bool) -> Projection:
+    return Projection(_weight(linear), linear.bias, dtype, device, onednn)
 
 
 def _cast_angles(dtype: torch.dtype, _module: nn.Module, _inputs: Any, angles: Any) -> Any:
@@ -152,7 +163,7 @@ def _cast_angles(dtype: torch.dtype, _module: nn.Module, _inputs: Any, angles: A
     return tuple(part.to(dtype) for part in angles) if isinstance(angles, tuple) else angles
 
 
-def _as_mlp(module: nn.Module, dtype: torch.dtype, device: torch.device) -> _Mlp | None:
+def _as_mlp(module: nn.Module, project: Callable[[nn.Module], Projection]) -> _Mlp | None:
     """The fused form of a module that turns out to be a plain or gated MLP."""
     linears = [child for child in module.children() if _is_linear(child)]
     if len(linears) not in (2, 3) or not _takes_one_input(module):
@@ -167,7 +178,7 @@ def _as_mlp(module: nn.Module, dtype: torch.dtype, device: torch.device) -> _Mlp
         gain = up[0](x) if up else 1
         for activation in _MLP_ACTIVATIONS:
             if _same(down(activation.function(before) * gain), expected):
-                return _Mlp(activation, *(_projection(layer, dtype, device) for layer in (first, down, *up)))
+                return _Mlp(activation, *map(project, (first, down, *up)))
     return None
 
 

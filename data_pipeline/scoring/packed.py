@@ -14,7 +14,7 @@ from data_pipeline.scoring.attention import use_packed_attention
 from data_pipeline.scoring.batches import end_to_end, sent
 from data_pipeline.scoring.bert_layers import swap_bert_layers
 from data_pipeline.scoring.engine import DTYPES, heed_abandonment, in_halves
-from data_pipeline.scoring.layers import swap_layers
+from data_pipeline.scoring.layers import onednn_gains, swap_layers
 from data_pipeline.scoring.loading import first_position, replica
 from data_pipeline.scoring.padded import Text, Way
 
@@ -68,7 +68,8 @@ class PackedClassifier:
 
     def __init__(self, model: PreTrainedModel, way: Way, device: torch.device, pooling: str) -> None:
         self.way, self.device = way, device
-        body, dtype = replica(model.base_model), DTYPES[way.precision]
+        body: Any = replica(model.base_model)
+        dtype = DTYPES[way.precision]
         if pooling == "last":
             use_packed_attention(body)
         else:
@@ -76,7 +77,7 @@ class PackedClassifier:
         if hasattr(body, "pooler"):
             body.pooler = None  # The head has it.
         if not (pooling == "first" and swap_bert_layers(body, dtype, device)):
-            swap_layers(body, dtype, device, keep=body)
+            swap_layers(body, dtype, device, keep=body, onednn=onednn_gains(dtype))
         heed_abandonment(body)
         self._body, self._head = replica(body, device), Head(model, pooling, device)
         self._first_position = first_position(model)

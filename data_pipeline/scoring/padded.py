@@ -13,7 +13,7 @@ from transformers import PreTrainedModel
 
 from data_pipeline.scoring.batches import batched, sent
 from data_pipeline.scoring.engine import DTYPES, heed_abandonment
-from data_pipeline.scoring.layers import swap_layers
+from data_pipeline.scoring.layers import onednn_gains, swap_layers
 from data_pipeline.scoring.loading import replica
 
 _CLASSES_PER_DOUBLING = 4
@@ -62,7 +62,8 @@ class PaddedModel:
         for name in kept:
             delattr(body, name)
         if way.swapped:
-            swap_layers(body, DTYPES[way.precision], device, keep=body)
+            dtype = DTYPES[way.precision]
+            swap_layers(body, dtype, device, keep=body, onednn=onednn_gains(dtype))
         for name, child in kept.items():
             setattr(body, name, _InFp32(child) if way.precision == "bf16" else child)
         heed_abandonment(body)

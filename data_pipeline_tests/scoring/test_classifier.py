@@ -209,3 +209,14 @@ def test_real_models(name, label):
     expected = (logits.softmax(1)[:, 1] if label else logits[:, 0]).numpy()
     assert (path_of(classifier), classifier.window) == ("packed", 512)
     assert np.abs(values - expected).max() < (0.02 if classifier.precision == "bf16" else 1e-4)
+
+
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_either_library_of_products_gives_the_same_values(family, tmp_path, monkeypatch):
+    folder, values = save_classifier(tmp_path, family=family), []
+    for capability in ("AVX2", "AVX512"):
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda capability=capability: capability)
+        with open_classifier(folder) as classifier:
+            assert path_of(classifier) == "packed"
+            values.append(next(classifier.classify(TEXTS)))
+    assert np.abs(values[0] - values[1]).max() < 1e-4

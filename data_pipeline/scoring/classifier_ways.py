@@ -20,8 +20,13 @@ from data_pipeline.scoring.padded import PaddedModel, Text, Way
 
 log = logging.getLogger(__name__)
 
-_TOLERANCE = {"bf16": 0.005, "fp32": 0.001}
-"""Of the output on the probe: stricter than the 0.02 that is the aim, since the worst of many texts is further off."""
+_AIM = 0.02
+_BEYOND_PROBE = 3
+"""How much further off than the probe's worst text the worst of many is taken to be. Of 150, it was twice as far."""
+_TOLERANCE = {"bf16": _AIM / _BEYOND_PROBE, "fp32": 0.001}
+"""Of the output, on the probe."""
+_RECHECKED_TOLERANCE = 0.04
+"""With a larger error, even probabilities of 0.96 would be read twice."""
 _FP32_ROUNDING = 1e-5
 """Relative to the largest logit, for a regressor of large numbers."""
 
@@ -43,7 +48,27 @@ class PaddedClassifier(PaddedModel):
         return self.run(texts)[0].logits.float()
 
 
-Runner = PackedClassifier | PaddedClassifier
+class Rechecked:
+    """Rounding moves a probability near 0 or 1 very little, so only the other texts are read again in fp32."""
+
+    def __init__(self, way: Way, rough: "Runner", exact: "Runner", output: Output, error: float) -> None:
+        """`error` is the rough one's on the probe, by `Output.worst_change`."""
+        self.way, self.device, self.exact, self.error = way, rough.device, exact, error
+        self._rough, self._output = rough, output
+
+    @torch.inference_mode()
+    def logits(self, texts: Sequence[Text]) -> Tensor:
+        """On the CPU."""
+        logits = self._rough.logits(texts).cpu()
+        probabilities = self._output.of(logits.numpy())
+        # Log odds that are off by d move a probability p by at most p (1 - p) (exp(d) - 1).
+        moved = probabilities * (1 - probabilities) * np.expm1(4 * _BEYOND_PROBE * self.error)
+        if unsure := np.flatnonzero(moved > _AIM).tolist():
+            logits[unsure] = self.exact.logits([texts[row] for row in unsure]).cpu()
+        return logits
+
+
+Runner = PackedClassifier | PaddedClassifier | Rechecked
 
 
 class Ways:
@@ -68,15 +93,23 @@ class Ways:
     def in_order(self, precisions: Sequence[str]) -> list[Way]:
         """A path's fp32 comes before the next path's bf16, which could pass the probe only by luck."""
         routes = [(True, path) for path in self._paths] + [(False, path) for path in self._paths if path != "packed"]
-        return [Way(precision, *route) for route in routes for precision in precisions]
+        kinds = [(precision, False) for precision in precisions]
+        if len(precisions) > 1 and self._output.function != "raw":
+            kinds.insert(1, ("bf16", True))
+        return [Way(precision, *route, rechecked) for route in routes for precision, rechecked in kinds]
 
     def build(self, way: Way, device: torch.device) -> Runner:
+        if way.rechecked:
+            rough, exact = (self.build(Way(kind, way.swapped, way.path), device) for kind in ("bf16", "fp32"))
+            return Rechecked(way, rough, exact, self._output, self._error(rough.logits(self._probe)))
         if way.path == "packed":
             return PackedClassifier(self._model, way, device, self._pooling)
         return PaddedClassifier(self._model, way, device)
 
     def fault(self, runner: Runner, may_round: bool = False) -> str | None:
         """With `may_round`, bf16's error is accepted, as long as the same way is right in fp32."""
+        if isinstance(runner, Rechecked):
+            return self.fault(runner.exact) if runner.error <= _RECHECKED_TOLERANCE else _off_by(runner.error)
         if isinstance(runner, PackedClassifier):
             runner.require_apart(self._probe[0], self._window)
         error = self._error(runner.logits(self._probe))
@@ -85,7 +118,7 @@ class Ways:
             return None
         if may_round and np.isfinite(error):
             return self.fault(self.build(runner.way._replace(precision="fp32"), runner.device))
-        return f"its output could be off by {error:.3f}"
+        return _off_by(error)
 
     def _error(self, logits: Tensor) -> float:
         return self._output.worst_change(logits.cpu().numpy() - self._expected)
@@ -103,6 +136,10 @@ class Ways:
                 errors[pooling] = self._error(head(torch.cat(hidden), self._probe))
         fitting = [pooling for pooling, error in errors.items() if error <= self._tolerance("fp32")]
         return min(fitting, key=errors.__getitem__, default="")
+
+
+def _off_by(error: float) -> str:
+    return f"its output could be off by {error:.3f}"
 
 
 @torch.inference_mode()

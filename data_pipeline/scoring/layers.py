@@ -41,7 +41,7 @@ def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
 
 
 def onednn_gains(dtype: torch.dtype) -> bool:
-    """With only AVX2, MKL's fp32 products are a sixth faster than oneDNN's, whose fused GELU costs more than it saves."""
+    """With only AVX2, MKL's fp32 products are a sixth faster than oneDNN's, whose fused GELU is slow too."""
     has_only_avx2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
     return not (dtype == torch.float32 and has_only_avx2 and torch.backends.mkl.is_available())
 

@@ -34,13 +34,14 @@ class Way(NamedTuple):
     """Whether the layers are replaced by faster ones."""
     path: str = "padded"
     """packed, padded or single."""
+    rechecked: bool = False
+    """Whether a text whose output bf16 could move too far is read again in fp32."""
 
     @property
     def name(self) -> str:
-        if self.path == "packed":
-            return f"{self.precision} with packed texts"
-        alone = " on single texts" if self.path == "single" else ""
-        return f"{self.precision} with {'fused' if self.swapped else 'its own'} layers{alone}"
+        layers = f"{'fused' if self.swapped else 'its own'} layers"
+        how = {"packed": "packed texts", "padded": layers, "single": f"{layers} on single texts"}[self.path]
+        return f"{self.precision}{', or fp32 where unsure,' if self.rechecked else ''} with {how}"
 
 
 def by_length(texts: Iterable[Text], budget: int) -> Iterator[list[Text]]:

@@ -67,6 +67,21 @@ def test_bf16_is_taken_only_where_it_agrees(bert, tmp_path, monkeypatch, scale, 
         assert ("bf16 with packed texts was not used: its output" in classifier.choice) == (chosen == "fp32")
 
 
+def test_unsure_probabilities_are_computed_again_in_fp32(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_model, "has_native_bf16", lambda _: True)
+    folder, texts = save_classifier(tmp_path, ["no", "yes"]), tiny.texts(60, longest=20)
+    logits, weights = naive_logits(folder, texts, 256), load_file(folder / "model.safetensors")
+    weights["classifier.bias"] -= logits.mean(0).float()
+    for name in ("classifier.weight", "classifier.bias"):
+        weights[name] *= 12
+    save_file(weights, folder / "model.safetensors")
+    expected = (12 * (logits - logits.mean(0))).softmax(1)[:, 1].numpy()
+    with open_classifier(folder, label="yes", precision="auto") as classifier:
+        errors = np.abs(np.concatenate(list(classifier.classify(texts))) - expected)
+    assert classifier.choice.startswith("on cpu in bf16, or fp32 where unsure, with packed texts"), classifier.choice
+    assert errors[abs(expected - 0.5) < 0.1].max() < 2e-5 < errors.max() < 0.02
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_wrong_fast_path_is_passed_over(bert, monkeypatch, precision):
     monkeypatch.setattr(bert_layers, "attend", lambda *given, **named: two_sided.attend(*given, **named, scaling=1))

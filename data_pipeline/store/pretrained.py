@@ -74,7 +74,8 @@ def resolve(root: Place, name: str, revision: str | None, patterns: list[str], s
     if files:
         version = fingerprint({file.name: _checksum(file) for file in files})
     elif root.staging:
-        version = download(name, TOKENIZER_FILES, setting, revision).name
+        small = TOKENIZER_FILES if set(TOKENIZER_FILES) <= set(patterns) else ["README.md"]
+        version = download(name, small, setting, revision).name
     else:
         version = NOT_USED_YET
     if root.staging:
@@ -102,7 +103,7 @@ def check_weights(model: Pretrained) -> None:
                 "Get it again; in a git clone, with `git lfs pull`."
             ) from None
     if missing and not os.path.isabs(model.name):
-        missing -= _on_hub(model, sorted(missing))
+        missing -= on_hub(model, sorted(missing))
     if missing == {"model.safetensors"}:
         raise UserError(
             f"{model.setting}: {model.name} has no model.safetensors. Weights in other formats, such as "
@@ -130,8 +131,8 @@ def _weight_files(folder: Path, model: Pretrained) -> set[str]:
         raise UserError(f"{model.setting}: cannot read {file}: {error}") from None
 
 
-def _on_hub(model: Pretrained, names: list[str]) -> set[str]:
-    """Which of the named files the hub would give."""
+def on_hub(model: Pretrained, names: list[str]) -> set[str]:
+    """Which files of these names or patterns the hub would give."""
     with _asking_hub(model.name, model.setting, model.version, bar=False):
         from huggingface_hub import snapshot_download
 

@@ -53,7 +53,8 @@ class Rechecked:
 
     def __init__(self, way: Way, rough: "Runner", exact: "Runner", output: Output, error: float) -> None:
         """`error` is the rough one's on the probe, by `Output.worst_change`."""
-        self.way, self.device, self.exact, self.error = way, rough.device, exact, error
+        self.way, self.exact, self.error = way, exact, error
+        self.device: torch.device = rough.device
         self._rough, self._output = rough, output
 
     @torch.inference_mode()

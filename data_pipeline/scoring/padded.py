@@ -13,7 +13,7 @@ from transformers import PreTrainedModel
 
 from data_pipeline.scoring.batches import batched, sent
 from data_pipeline.scoring.engine import DTYPES, heed_abandonment
-from data_pipeline.scoring.layers import swap_layers
+from data_pipeline.scoring.layers import onednn_gains, swap_layers
 from data_pipeline.scoring.loading import replica
 
 _CLASSES_PER_DOUBLING = 4
@@ -34,13 +34,14 @@ class Way(NamedTuple):
     """Whether the layers are replaced by faster ones."""
     path: str = "padded"
     """packed, padded or single."""
+    rechecked: bool = False
+    """Whether a text whose output bf16 could move too far is read again in fp32."""
 
     @property
     def name(self) -> str:
-        if self.path == "packed":
-            return f"{self.precision} with packed texts"
-        alone = " on single texts" if self.path == "single" else ""
-        return f"{self.precision} with {'fused' if self.swapped else 'its own'} layers{alone}"
+        layers = f"{'fused' if self.swapped else 'its own'} layers"
+        how = {"packed": "packed texts", "padded": layers, "single": f"{layers} on single texts"}[self.path]
+        return f"{self.precision}{', or fp32 where unsure,' if self.rechecked else ''} with {how}"
 
 
 def by_length(texts: Iterable[Text], budget: int) -> Iterator[list[Text]]:
@@ -62,7 +63,8 @@ class PaddedModel:
         for name in kept:
             delattr(body, name)
         if way.swapped:
-            swap_layers(body, DTYPES[way.precision], device, keep=body)
+            dtype = DTYPES[way.precision]
+            swap_layers(body, dtype, device, keep=body, onednn=onednn_gains(dtype))
         for name, child in kept.items():
             setattr(body, name, _InFp32(child) if way.precision == "bf16" else child)
         heed_abandonment(body)

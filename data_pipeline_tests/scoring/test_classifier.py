@@ -67,6 +67,21 @@ def test_bf16_is_taken_only_where_it_agrees(bert, tmp_path, monkeypatch, scale, 
         assert ("bf16 with packed texts was not used: its output" in classifier.choice) == (chosen == "fp32")
 
 
+def test_unsure_probabilities_are_computed_again_in_fp32(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_model, "has_native_bf16", lambda _: True)
+    folder, texts = save_classifier(tmp_path, ["no", "yes"]), tiny.texts(60, longest=20)
+    logits, weights = naive_logits(folder, texts, 256), load_file(folder / "model.safetensors")
+    weights["classifier.bias"] -= logits.mean(0).float()
+    for name in ("classifier.weight", "classifier.bias"):
+        weights[name] *= 12
+    save_file(weights, folder / "model.safetensors")
+    expected = (12 * (logits - logits.mean(0))).softmax(1)[:, 1].numpy()
+    with open_classifier(folder, label="yes", precision="auto") as classifier:
+        errors = np.abs(np.concatenate(list(classifier.classify(texts))) - expected)
+    assert classifier.choice.startswith("on cpu in bf16, or fp32 where unsure, with packed texts"), classifier.choice
+    assert errors[abs(expected - 0.5) < 0.1].max() < 2e-5 < errors.max() < 0.02
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_wrong_fast_path_is_passed_over(bert, monkeypatch, precision):
     monkeypatch.setattr(bert_layers, "attend", lambda *given, **named: two_sided.attend(*given, **named, scaling=1))
@@ -209,3 +224,14 @@ def test_real_models(name, label):
     expected = (logits.softmax(1)[:, 1] if label else logits[:, 0]).numpy()
     assert (path_of(classifier), classifier.window) == ("packed", 512)
     assert np.abs(values - expected).max() < (0.02 if classifier.precision == "bf16" else 1e-4)
+
+
+@pytest.mark.parametrize("family", ["bert", "llama"])
+def test_either_library_of_products_gives_the_same_values(family, tmp_path, monkeypatch):
+    folder, values = save_classifier(tmp_path, family=family), []
+    for capability in ("AVX2", "AVX512"):
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda capability=capability: capability)
+        with open_classifier(folder) as classifier:
+            assert path_of(classifier) == "packed"
+            values.append(next(classifier.classify(TEXTS)))
+    assert np.abs(values[0] - values[1]).max() < 1e-4

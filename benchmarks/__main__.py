@@ -12,15 +12,26 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks import functions, interfaces
+from benchmarks import functions, interfaces, word_models
 from benchmarks.comparison import HEADER
 
-AGAINST_PEERS = ["whole_run", "unscored", "preprocess", "curation", "training", "retro", "multimodal"]
+AGAINST_PEERS = [
+    "whole_run",
+    "unscored",
+    "preprocess",
+    "curation",
+    "classifier",
+    "word_models",
+    "training",
+    "retro",
+    "multimodal",
+]
 TABLES = {
     "shapes": interfaces.fresh_builds,
     "commands": interfaces.later_commands,
     "growth": interfaces.growth,
     "functions": functions.overhead,
+    "resembles": word_models.resembles,
 }
 
 

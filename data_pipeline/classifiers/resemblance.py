@@ -22,7 +22,7 @@ from data_pipeline.classifiers.features import BUCKETS, characters, read, scratc
 from data_pipeline.classifiers.utf8 import buffers
 from data_pipeline.errors import UserError
 
-FEWEST = 50
+FEWEST = 25
 """The fewest documents on each side from which it learns."""
 FOLDS = 5
 LONGEST = 512

@@ -11,7 +11,7 @@ from data_pipeline.config.load import config_path, load_settings
 from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.stages.build import look_at
-from data_pipeline.stages.status import notices, plan, waiting_for, why_stale
+from data_pipeline.stages.status import check_steps, notices, plan, waiting_for, why_stale
 from data_pipeline.stages.steps import shared_owners
 from data_pipeline.stages.text.estimate import ToScore
 from data_pipeline.stages.upgrade import is_behind
@@ -29,7 +29,8 @@ def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -
     for name in names:
         try:
             source = look_at(settings, name)
-            reasons, steps = why_stale(source), plan(source)
+            check_steps(source, source.steps if (reasons := why_stale(source)) else [])
+            steps = plan(source)
         except UserError as error:
             complain(f"{name}: {error}")
             failed.append(name)

@@ -13,12 +13,13 @@ from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.errors import UserError
 from data_pipeline.formats.published import BLEND, Blend
 from data_pipeline.progress import duration
-from data_pipeline.stages.build import look_at
+from data_pipeline.stages.build import look_at, open_for_checks
 from data_pipeline.stages.context import Context
 from data_pipeline.stages.dataset import SourceDataset
 from data_pipeline.stages.publication import Waiting
 from data_pipeline.stages.report import write_report
-from data_pipeline.stages.status import notices, publications, why_shared_stale, why_stale
+from data_pipeline.stages.status import check_steps, notices, publications, why_shared_stale, why_stale
+from data_pipeline.stages.step import with_needs
 from data_pipeline.stages.steps import shared_owners
 from data_pipeline.stages.upgrade import is_behind
 from data_pipeline.store.output import open_output, was_abandoned
@@ -35,6 +36,8 @@ def run_sources(config: Path, overrides: Sequence[str], names: list[str] | None)
         if (anyone := Context(settings, BLEND, open_output(settings.output))).root != anyone.output:
             log.info("This is a trial, so it is published in %s", anyone.root)
         stale, failed = _stale(settings, names)
+        if len(stale) > 1:
+            _warn_of_mistakes(settings, list(stale))
         # A source that the blend needs takes the shared assets along in its own run.
         shared = [] if failed or stale.keys() & settings.sources.keys() else why_shared_stale(settings)
         if launched := [*stale.items(), *([(None, shared)] if shared else [])]:
@@ -69,6 +72,20 @@ def _stale(settings: Pipeline, names: list[str]) -> tuple[dict[str, list[str]], 
         except UserError as error:
             failed[name] = str(error)
     return stale, failed
+
+
+def _warn_of_mistakes(settings: Pipeline, names: list[str]) -> None:
+    """A source fails for its mistake when its turn comes, but that may be hours from now."""
+    mistakes: dict[str, list[str]] = {}
+    with open_for_checks(settings) as opened:
+        for name in names:
+            try:
+                check_steps(source := opened(name), with_needs(source.steps))
+            except UserError as error:
+                mistakes.setdefault(str(error), []).append(name)
+    for message, wrong in mistakes.items():
+        if wrong != names:  # Otherwise all fail at once.
+            log.warning("%s will fail: %s", ", ".join(wrong), message)
 
 
 def _launch(config: Path, overrides: Sequence[str], runs: Sequence[tuple[str | None, list[str]]]) -> dict[str, str]:

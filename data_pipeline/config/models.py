@@ -55,3 +55,10 @@ class Scoring(LanguageModel):
         """A revision belongs to its model, so it is not handed on to another."""
         is_another = "model" in by.model_fields_set and by.model != self.model
         return Section.overridden(self.model_copy(update={"revision": None} if is_another else {}), by)
+
+
+class ScoringOverrides(Scoring):
+    @model_validator(mode="after")
+    def _leaves_room(self) -> Self:
+        """The window may be the top level's, so this is checked once the two are merged."""
+        return self

@@ -164,7 +164,7 @@ class Pipeline(Section):
             columns = {name: rule for name, rule in rules.bounded.items() if signal_in(name) not in left_out}
             rules = rules.model_copy(update={"columns": columns})
         rules = rules.overridden(entry.sampling) if entry.sampling else rules
-        return rules.in_rounds(rounds_of(self.signals_for(source)))
+        return rules.in_rounds(rounds_of(self.signals_for(source)), scored=bool(self.scoring_for(source)))
 
     def signals_for(self, source: str) -> dict[str, Signal]:
         """A formula comes after the signals that it names."""

@@ -34,6 +34,11 @@ class Round(IntEnum):
     END = 4
 
 
+LATER_ROUNDS = Round.WORD_MODELS, Round.CLASSIFIERS, Round.LANGUAGE_MODELS
+LAST_ROUND = "last_round"
+"""The column of the per-document table that says how many rounds a record took part in."""
+
+
 def round_of(column: str, of_signals: Mapping[str, Round]) -> Round:
     column = column.removeprefix(SIGNAL)
     return Round.LANGUAGE_MODELS if column in OF_A_MODEL else of_signals.get(column, Round.CHEAP)
@@ -156,6 +161,7 @@ class Sampling(Banded):
     seed: int = 0
     """Seeds every random choice, and the order of the dataset."""
     _rounds: dict[str, Round] = PrivateAttr(default_factory=dict)
+    _is_scored: bool = PrivateAttr(default=True)
 
     @field_validator("columns")
     @classmethod
@@ -173,8 +179,8 @@ class Sampling(Banded):
 
     @property
     def bands(self) -> list[Banded]:
-        """The rules that have quantiles, that on perplexity included."""
-        return [rule for rule in (*self.bounded.values(), self) if rule.has_band]
+        """The rules that have quantiles, that on perplexity included unless scoring is off."""
+        return [rule for rule in (*self.bounded.values(), *[self] * self._is_scored) if rule.has_band]
 
     @property
     def named(self) -> list[str]:
@@ -186,9 +192,10 @@ class Sampling(Banded):
         """The round of each column of the source's `signals`."""
         return self._rounds
 
-    def in_rounds(self, rounds: Mapping[str, Round]) -> Self:
+    def in_rounds(self, rounds: Mapping[str, Round], *, scored: bool = True) -> Self:
+        """These rules, for a source whose signals have these rounds."""
         rules = self.model_copy()
-        rules._rounds = dict(rounds)
+        rules._rounds, rules._is_scored = dict(rounds), scored
         return rules
 
     def of_round(self, round_: Round) -> dict[str, ColumnBounds]:

@@ -34,22 +34,23 @@ def check_signals(
     for column, signal in signals.items():
         if isinstance(signal, ResemblesSignal):
             _check_resembled(f"signals.{column}.resembles", signal.resembles, name, list(sources))
-    # For each mention of a column: what it is, the column, and the override that takes it back.
-    mentions = [(f"a rule on {column}", column, f"sampling.columns.{column}") for column in rules.bounded]
+    # For each mention of a column: what it is, the column, and its key and section in the settings.
+    mentions = [(f"a rule on {column}", column, column, "sampling.columns") for column in rules.bounded]
     for formula, signal in signals.items():
-        mentions += [(f"{column} in the formula '{formula}'", column, f"signals.{formula}") for column in signal.inputs]
+        mentions += [(f"{column} in the formula '{formula}'", column, formula, "signals") for column in signal.inputs]
     own_rules = own.bounded if (own := sources[name].sampling) else {}
-    for what, column, setting in mentions:
-        column, giver, lift = column.removeprefix(SIGNAL), signal_in(column), f"sources.{name}.{setting} to null"
+    for what, column, key, section in mentions:
+        column, giver = column.removeprefix(SIGNAL), signal_in(column)
+        lift = f"`{key}: null` under sources.{name}.{section}"
         if column in OF_A_MODEL and not (scoring and not scoring.adaptive):
             raise ValueError(
-                f"{what} needs scoring that is on, and not adaptive. Change that for '{name}', or set {lift}"
+                f"{what} needs scoring that is on, and not adaptive. Change that for '{name}', or write {lift}"
             )
         if isinstance(model := signals.get(giver), ModelSignal) and column not in model.columns(giver):
             raise ValueError(f"{what}: the signal '{giver}' gives the columns {' and '.join(model.columns(giver))}")
         is_off = (turned_off := shared.get(giver)) and column in turned_off.columns(giver) and giver not in signals
         if is_off and column not in own_rules:
-            raise ValueError(f"{what} cannot apply to '{name}', for which that signal is off. Set {lift}")
+            raise ValueError(f"{what} cannot apply to '{name}', for which that signal is off. Write {lift}")
     for rule in rules.bands:
         if rule.by and round_of(rule.by, rules.rounds):
             raise ValueError(f"`by: {rule.by}` names a model's column. Group by a field, `language` or a function")

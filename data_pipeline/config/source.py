@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat
 from data_pipeline.config.blend import Split
 from data_pipeline.config.curation import Curation
 from data_pipeline.config.exports import Exports
-from data_pipeline.config.models import Scoring
+from data_pipeline.config.models import ScoringOverrides
 from data_pipeline.config.reading import Reading
 from data_pipeline.config.sampling import Sampling, Share
 from data_pipeline.config.signals import Signal, SignalName
@@ -26,7 +26,7 @@ class Source(Reading):
     """Fail if more than this share of the records cannot be read."""
     max_missing: Share = 0.25
     """Fail if more than this share of the published records have gone with their files."""
-    scoring: Scoring | None = Scoring()
+    scoring: ScoringOverrides | None = ScoringOverrides()
     """Overrides of the top-level `scoring`, key by key. `null` turns it off."""
     sampling: Sampling | None = Sampling()
     """Overrides of the top-level `sampling`, key by key. `null` lifts its rules."""

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from data_pipeline.config.sampling import FIELD, SIGNAL, Round, Sampling
+from data_pipeline.config.sampling import FIELD, LAST_ROUND, SIGNAL, Round, Sampling
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.reasons import AFTER_SCORING, BEFORE_SCORING, KEPT, Fault, in_order, named, numbered
 from data_pipeline.selection.rules import screen, select
@@ -17,6 +17,11 @@ def try_rules(table: pd.DataFrame, **sampling: Any) -> pd.Series:
 
     Near duplicates stay those of the run that made the table. A run with other rules may choose other survivors.
     """
+    if LAST_ROUND in table and "rounds" not in table.attrs:
+        raise ValueError(
+            "The table has lost its `attrs`, which give the order of the rules. Read it with pandas.read_parquet, and "
+            "copy them over after a join or a merge"
+        )
     rounds = {name: Round(number) for name, number in table.attrs.get("rounds", {}).items()}
     rules, names = Sampling.model_validate(sampling).in_rounds(rounds), in_order(table["drop_reason"].dropna().unique())
     by_rules = table["drop_reason"].isin([*BEFORE_SCORING, *AFTER_SCORING])
@@ -24,7 +29,7 @@ def try_rules(table: pd.DataFrame, **sampling: Any) -> pd.Series:
     originals = table["duplicate_of"].fillna(pd.Series(range(len(table)), table.index)).to_numpy(int)
     faults, verdicts = reasons * (reasons < Fault.DUPLICATE), (reasons * (reasons > Fault.DUPLICATE))[originals]
     faults[table["duplicate_of"].notna().to_numpy() & (faults == KEPT)] = Fault.DUPLICATE
-    values = {name: _column(table, name) for name in ("perplexity", *rules.named)}
+    values = {name: _column(table, name) for name in rules.named} | {"perplexity": table["perplexity"]}
     is_text = {name: pd.api.types.is_string_dtype(column.dropna()) for name, column in values.items()}
     is_near = table.get("near_duplicate_of", pd.Series(np.nan, table.index)).notna()
     documents = Documents(
@@ -40,26 +45,15 @@ def try_rules(table: pd.DataFrame, **sampling: Any) -> pd.Series:
     )
 
     scored = table["scored_tokens"].notna().to_numpy()
-    for round_ in sorted({*rounds.values(), Round.LANGUAGE_MODELS} - {Round.CHEAP}):
+    for round_ in sorted({*rounds.values(), Round.LANGUAGE_MODELS if scored.any() else Round.CHEAP} - {Round.CHEAP}):
+        reached = table[LAST_ROUND].to_numpy() > round_ if LAST_ROUND in table else scored
         (screened,) = screen(lambda: [documents], rules.before(round_))[0]()
-        if unscored := int((_never_reached(table, round_, rounds) & screened.kept).sum()):
+        if unscored := int((~reached & screened.kept).sum()):
             raise ValueError(
                 f"These rules admit {unscored:,} documents that have no score yet; run the pipeline with them"
             )
     (selected,) = select(lambda: [documents], rules, scored=bool(scored.any()))[0]()
     return pd.Series(named(selected.reasons, names).to_pylist(), index=table.index, name="drop_reason", dtype="str")
-
-
-def _never_reached(table: pd.DataFrame, round_: Round, rounds: dict[str, Round]) -> np.ndarray:
-    """The rows that the run dropped before this round, if it computed anything in it."""
-    columns = [name for name, number in (rounds | {"scored_tokens": Round.LANGUAGE_MODELS}).items() if number == round_]
-    has_value = table[columns].notna().any(axis=1)
-    earlier = [name for name in table if name.startswith(FIELD) or rounds.get(name, Round.END) < round_]
-    # A model may give no value for a text that it did get.
-    got_none = table["drop_reason"].isna() | (
-        table["drop_reason"].eq("column_missing") & table[earlier].notna().all(axis=1)
-    )
-    return (~has_value & ~got_none).to_numpy() & has_value.any()
 
 
 def _column(table: pd.DataFrame, name: str) -> pd.Series:

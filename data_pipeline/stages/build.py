@@ -1,6 +1,6 @@
 """Opens a source, the blend or Retro with its steps: to look at it, or locked, to build it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +24,14 @@ def open_build(settings: Pipeline, name: str, *, wait: bool = False) -> Iterator
     prepare_output(settings)
     with claim(settings.output, name, wait=wait) as output:
         yield _with_steps(settings, name, output)
+
+
+@contextmanager
+def open_for_checks(settings: Pipeline) -> Iterator[Callable[[str], Any]]:
+    """Gives contexts by name that may pin and describe models, but hold no source's lock, and so must run no step."""
+    prepare_output(settings)
+    with claim(settings.output, "_the checks", wait=True) as output:
+        yield lambda name: _with_steps(settings, name, output)
 
 
 def _with_steps(settings: Pipeline, name: str, output: Place) -> Any:

@@ -14,7 +14,7 @@ from data_pipeline.stages.build import open_build
 from data_pipeline.stages.context import Context
 from data_pipeline.stages.publication import Publication
 from data_pipeline.stages.repair import ensure_with_repair
-from data_pipeline.stages.status import notices, publications, steps_in
+from data_pipeline.stages.status import check_steps, notices, steps_in
 from data_pipeline.stages.step import with_needs
 from data_pipeline.stages.text.results import Corpus, Judged, Scores, Tokenized
 
@@ -26,13 +26,12 @@ def build_asset(context: Context, asset: str) -> Any:
     steps = steps_in(context, asset)
     # A run of all assets starts with the first step, or asks for a publication. Both find the later steps' mistakes.
     is_whole_run = any(step is context.steps[0] or isinstance(step, Publication) for step in steps)
-    ahead = with_needs(context.steps if is_whole_run else steps)
-    if unchecked := [step for step in ahead if step.label not in context.checked]:
-        for step in (step for publication in publications(context) for step in publication.changed_steps(unchecked)):
-            step.check()
-        for notice in [] if context.checked else notices(context):
+    if not context.checked:
+        for notice in notices(context):
             log.warning("%s: %s", context.name, notice)
-        context.checked.update(step.label for step in unchecked)
+    ahead = with_needs(context.steps if is_whole_run else steps)
+    check_steps(context, [step for step in ahead if step.label not in context.checked])
+    context.checked.update(step.label for step in ahead)
     return [None, *map(ensure_with_repair, steps)][-1]
 
 

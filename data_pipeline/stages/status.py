@@ -13,6 +13,7 @@ from data_pipeline.stages.publication import Publication
 from data_pipeline.stages.step import Step
 from data_pipeline.stages.steps import shared_owners
 from data_pipeline.store.fingerprint import fingerprint
+from data_pipeline.store.pretrained import NOT_USED_YET
 
 
 def steps_in(context: Context, asset: str) -> list[Step]:
@@ -44,6 +45,13 @@ def why_shared_stale(settings: Pipeline) -> list[str]:
 
 def notices(context: Context) -> list[str]:
     return [notice for step in context.steps if step.is_on for notice in step.notices()]
+
+
+def check_steps(context: Context, steps: list[Step]) -> None:
+    """Raises for a mistake in those of the steps whose settings have changed. Read-only, it downloads no new model."""
+    for step in (step for publication in publications(context) if steps for step in publication.changed_steps(steps)):
+        if NOT_USED_YET not in str(step.key()):
+            step.check()
 
 
 def state_of(context: Context) -> str:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from data_pipeline.config.pipeline import Pipeline
-from data_pipeline.config.sampling import Round
+from data_pipeline.config.sampling import LAST_ROUND, Round
 from data_pipeline.errors import UserError
 from data_pipeline.formats.published import BLEND
 from data_pipeline.retro.published import RETRO
@@ -102,7 +102,13 @@ def _cheap_columns(
         priorities = [made.get(other.name) or _cheap_columns(other, marks_of, made) for other in others]
         columns = columns.plus(DropNearDuplicates(columns, held_out, priorities))
     to_come = [name for name, round_ in context.sampling.rounds.items() if round_ > Round.CHEAP]
-    names = [*DOCUMENTS.names, DROP_DETAIL, *(name for step in columns.steps for name in step.gives), *to_come]
+    names = [
+        *DOCUMENTS.names,
+        DROP_DETAIL,
+        LAST_ROUND,
+        *(name for step in columns.steps for name in step.gives),
+        *to_come,
+    ]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise UserError(f"signals: '{context.name}' has a column '{repeated}' already. Give the signal another name.")
     made[context.name] = columns

@@ -71,11 +71,12 @@ def resolve(root: Place, name: str, revision: str | None, patterns: list[str], s
     place = root / MODELS_FOLDER / f"pin-{fingerprint(name, revision, stamps)}.json"
     if pin := load_manifest(place, _Pin):
         return Pretrained(name, pin.version, setting)
+    # A model of one file, such as fastText's, has no tokenizer, and is the same under any name.
+    has_tokenizer = set(TOKENIZER_FILES) <= set(patterns)
     if files:
-        version = fingerprint({file.name: _checksum(file) for file in files})
+        version = fingerprint({file.name * has_tokenizer: _checksum(file) for file in files})
     elif root.staging:
-        small = TOKENIZER_FILES if set(TOKENIZER_FILES) <= set(patterns) else ["README.md"]
-        version = download(name, small, setting, revision).name
+        version = download(name, TOKENIZER_FILES if has_tokenizer else ["README.md"], setting, revision).name
     else:
         version = NOT_USED_YET
     if root.staging:

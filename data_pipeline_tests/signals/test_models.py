@@ -104,6 +104,9 @@ def test_each_round_reads_what_the_cheaper_ones_leave_and_nothing_twice(project,
     assert not dear(project.build(f"sampling={json.dumps(stricter)}")) and tried.equals(project.table().drop_reason)
     with pytest.raises(ValueError, match="admit 20 documents that have no score"):
         try_rules(table, **rules, columns={"edu": columns["edu"]})
+    with pytest.raises(ValueError, match="lost its `attrs`"):
+        try_rules(table.join(table.edu.rename("again")), **stricter)
+    assert table.last_round.value_counts().to_dict() == {1: 3, 2: 20, 3: 10, 4: 10}
 
     planned = plan(project.look("sampling.columns.hq=null"))["classifier_scores"]
     assert [str(forecast).split(",")[0] for forecast in planned] == ["edu: score 20 documents"]
@@ -114,6 +117,7 @@ def test_each_round_reads_what_the_cheaper_ones_leave_and_nothing_twice(project,
     project.write("b.jsonl", TEXTS)
     (project.folder / "raw/web/a.jsonl").unlink()
     renamed = {f"{name}2": signal for name, signal in of_each_kind(models).items() if name in ("hq", "edu")}
+    renamed["hq2"] = {"fasttext": str(shutil.copy(models / "hq.bin", project.folder / "moved.bin")), "label": "hq"}
     project.configure(signals=renamed, sampling=None, scoring=None)
     assert not dear(project.build("sources.web.max_missing=1"))
 
@@ -143,6 +147,11 @@ def test_scoring_for_one_source(project, models):
     settings = project.settings("scoring.revision=v2")
     assert [settings.scoring_for(name).revision for name in ("narrow", "code")] == ["v2", None]
     assert project.settings("scoring=null").scoring_for("code").window == 1024
+    assert (
+        project.settings("scoring.window=2048", "sources.web.scoring.overlap=1024").scoring_for("web").overlap == 1024
+    )
+    with pytest.raises(UserError, match="an overlap of 100 leaves no new tokens in a window of 64"):
+        project.settings("sources.web.scoring.overlap=100")
 
 
 @pytest.mark.parametrize("drop_duplicates", [True, False])
@@ -287,8 +296,8 @@ def test_the_report_and_dagster_show_how_the_signals_agree(project, models):
         ("signals.tokens={fasttext: MODELS/hq.bin, label: hq}", "has a column 'tokens' already"),
         ("sampling.columns.big.max=3", "gives the columns big.perplexity and big.bits_per_byte"),
         ("sampling.by=edu", "names a model's column"),
-        ("sources.web.signals.edu=null", "Set sources.web.sampling.columns.edu to null"),
-        ("sources.web.scoring=null", "set sources.web.signals.gap to null"),
+        ("sources.web.signals.edu=null", "Write `edu: null` under sources.web.sampling.columns"),
+        ("sources.web.scoring=null", "write `gap: null` under sources.web.signals"),
     ],
 )
 def test_a_mistake_fails_before_any_reading(project, models, override, message):
@@ -297,6 +306,16 @@ def test_a_mistake_fails_before_any_reading(project, models, override, message):
     with pytest.raises(UserError, match=message):
         project.build(override.replace("MODELS", str(models)))
     assert not (project.out / "_work").exists()
+
+
+def test_a_later_sources_mistake_is_told_before_the_first_is_read(unscored, models, tmp_path):
+    bare = shutil.copytree(models / "grader", tmp_path / "bare", ignore=shutil.ignore_patterns("tok*", "vocab*"))
+    unscored.write("a.jsonl", TEXTS[:3])
+    late = {"path": "raw/web", "signals": {"edu": {"classifier": str(bare)}}}
+    unscored.configure(sources={"web": {"path": "raw/web"}, "late": late})
+    assert "late: signals.edu: " in unscored.command("plan", status=1)
+    printed = unscored.command("run", status=1)
+    assert printed.index("late will fail: signals.edu: ") < printed.index("web: reading") and "no tokenizer" in printed
 
 
 def test_the_manuals_examples_run(project, models):

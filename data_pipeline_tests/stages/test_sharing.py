@@ -14,7 +14,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.scoring.windows import Windowing
 from data_pipeline.stages.build import open_build
 from data_pipeline.stages.status import state_of, why_stale
-from data_pipeline.stages.text import ledger, score
+from data_pipeline.stages.text import by_text, ledger
 from data_pipeline.stages.text.read import Read
 from data_pipeline.stages.text.sample import Select
 from data_pipeline.store import spill, tables
@@ -130,7 +130,7 @@ def test_a_raised_version_is_seen_by_run_and_by_the_sensor_and_moves_no_path(uns
 
 def test_stored_scores_are_read_once_however_large_the_source(project, monkeypatch):
     monkeypatch.setattr(tables, "GROUP_ROWS", 4)
-    monkeypatch.setattr(score, "GROUPS_AT_ONCE", 1)
+    monkeypatch.setattr(by_text, "GROUPS_AT_ONCE", 1)
     project.write("a.jsonl", tiny.texts(40, longest=10))
     project.build()
     read, honest = [], ledger.read_table

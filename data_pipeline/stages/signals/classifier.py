@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from data_pipeline.config.signals import ClassifierSignal
-from data_pipeline.errors import naming
+from data_pipeline.errors import UserError, naming
 from data_pipeline.execution.model_pool import open_pool
 from data_pipeline.scoring.labels import output_of
 from data_pipeline.stages.signals.values import Classify, Texts, ValueStep, texts_at
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 GROUPS_PER_TASK = 4
+VOCABULARIES = ("tokenizer*.json", "*vocab*", "*.model", "*.spm")
 
 
 class RunClassifier(ValueStep):
@@ -47,6 +48,8 @@ class RunClassifier(ValueStep):
         folder = self._files.fetch(TOKENIZER_FILES)
         with naming(self.name):
             output_of(folder, self._signal.label, self.model_name)
+            if not any(file for pattern in VOCABULARIES for file in folder.glob(pattern)):
+                raise UserError(f"{self.model_name} has no tokenizer. Save the model's own beside it.")
 
     @contextmanager
     def open_model(self) -> Iterator[Classify]:

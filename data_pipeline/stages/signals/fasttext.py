@@ -50,19 +50,21 @@ class RunFastText(ValueStep):
         return self._signal.fasttext
 
     def definition(self) -> FastTextSignal:
-        return self._signal.model_copy(update={"fasttext": self._files.identity, "revision": None})
+        label = self._signal.label and self._signal.label.removeprefix("__label__")
+        return self._signal.model_copy(update={"fasttext": self._files.identity, "revision": None, "label": label})
 
     def check(self) -> None:
-        self._label()
+        _ = self._label
 
     @contextmanager
     def open_model(self) -> Iterator[Classify]:
-        classify = partial(_probabilities, self._files, self._file, self._label())
+        classify = partial(_probabilities, self._files, self._file, self._label)
         try:
             yield self.in_workers(classify, COST, *([self.model_name] if self._is_local else []))
         finally:
             _load.cache_clear()
 
+    @cached_property
     def _label(self) -> str:
         from data_pipeline.classifiers.fasttext import check_label
 

@@ -60,7 +60,7 @@ def _giver(columns: Columns, name: str, setting: str) -> ColumnStep:
     if (found := columns.find(name)) and found[1].startswith(FIELD) == name.startswith(FIELD):
         return found[0]
     given = [column for step in (columns.duplicate_marks, *columns.steps) for column in step.gives]
-    known = list(dict.fromkeys(["tokens", *given, *columns.context.sampling.rounds]))
+    known = list(dict.fromkeys(["tokens", *filter(columns.find, given), *columns.context.sampling.rounds]))
     if "-" in name:
         hint = "A minus needs spaces around it."
     elif nearest := difflib.get_close_matches(name, known, n=1):

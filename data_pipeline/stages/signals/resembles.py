@@ -64,7 +64,7 @@ class LearnResemblance(Step[Learnt]):
             if len(records := self._sample(blocks)) < FEWEST:
                 raise UserError(
                     f"signals.{self._column}: '{columns.context.name}' has {counted(len(records), 'document')} "
-                    f"to learn from, and at least {FEWEST} are needed."
+                    f"to learn from, and at least {FEWEST} are needed. Loosen its `limit` or the rules before it."
                 )
             sides.append(texts_at(columns.duplicate_marks.read, records))
         with context.track(f"learning {self._column}", sum(t.size for side in sides for t in side), "bytes") as meter:

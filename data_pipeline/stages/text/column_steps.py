@@ -32,6 +32,8 @@ class ColumnStep(Step[Summary]):
     context: TextContext
     gives: Sequence[str] = ()
     """The columns that rules may name, and that `documents.parquet` gets."""
+    only_as_signal: Sequence[str] = ()
+    """Those of them whose plain name is left to a field of the records."""
     reasons: Mapping[str, str] = {}
     """Each reason for which it drops records, and what that means."""
     judges_last = False

@@ -51,7 +51,7 @@ class Columns:
         """The step that gives the column which a rule calls `name`, and what that step calls it."""
         for column in (name.removeprefix(SIGNAL), FIELD + name):
             for step in (self.duplicate_marks, *self.steps):
-                if column in step.gives:
+                if column in step.gives and name not in step.only_as_signal:
                     return step, column
         return None
 
@@ -122,7 +122,8 @@ class Columns:
             raise UserError(f"{start} no value for any record.")
         if rule and rule.needs_numbers and kind == pa.string():
             raise UserError(f"{start} strings, so its rule can have only `in` and `not_in`.")
-        return kind in (pa.string(), pa.null()) or bool(rule and not rule.needs_numbers and kind == pa.int64())
+        is_a_label = not rule.needs_numbers if rule else name in rules.named  # It is in a list, or names a group.
+        return kind in (pa.string(), pa.null()) or (is_a_label and kind == pa.int64())
 
 
 def _renamed(step: ColumnStep, columns: dict[str, str]) -> Iterator[pa.Table]:

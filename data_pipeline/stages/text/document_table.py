@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from data_pipeline.config.sampling import Sampling
+from data_pipeline.config.sampling import LAST_ROUND, LATER_ROUNDS, Sampling
+from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.reasons import Fault, named
 from data_pipeline.stages.text.column_steps import DROP_DETAIL, DROP_REASON
 from data_pipeline.stages.text.columns import Columns
@@ -42,9 +43,15 @@ def write_documents(place: Place, select: Select, order: Iterator[np.ndarray]) -
     """`order` gives the kept records' numbers, by position."""
     positions = by_row_group(_numbered(order), POSITIONS, select.ensure().read, place.staging)
     groups, rounds = _groups(select, positions), select.context.sampling.rounds
-    if rounds:  # pandas makes this the table's `attrs`, from which `try_rules` knows the order of the rules.
+    if any(rounds.values()):
+        groups = map(_with_last_round, groups, *(select.columns.before(round_).screened()() for round_ in LATER_ROUNDS))
+        # pandas makes this the table's `attrs`, from which `try_rules` knows the order of the rules.
         groups = (group.replace_schema_metadata({"PANDAS_ATTRS": json.dumps({"rounds": rounds})}) for group in groups)
     write_stream(place, groups)
+
+
+def _with_last_round(group: pa.Table, *screened: Documents) -> pa.Table:
+    return group.append_column(LAST_ROUND, [1 + np.sum([documents.kept for documents in screened], 0, np.int8)])
 
 
 def _numbered(order: Iterator[np.ndarray]) -> Iterator[pa.Table]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from data_pipeline.config.sampling import SIGNAL
 from data_pipeline.errors import file_and_line
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.hashing import draw
@@ -17,6 +18,7 @@ from data_pipeline.stages.text.columns import Columns
 from data_pipeline.stages.text.results import ShardFinder
 from data_pipeline.store.tables import read_row
 
+PERPLEXITY_ERROR = f"{SIGNAL}perplexity_error"
 EXAMPLES = 3
 CHARACTERS = 700
 LANDMARKS = (0.02, 0.1, 0.3, 0.5, 0.7, 0.8, 0.9, 0.98)
@@ -98,7 +100,7 @@ class Examples:
             ),
             tokens=pick.tokens,
             perplexity=perplexity if np.isfinite(perplexity) else None,
-            error=pick.values.get("perplexity_error", 0.0),
+            error=pick.values.get(PERPLEXITY_ERROR, 0.0),
             text=text[:CHARACTERS] + "…" * (len(text) > CHARACTERS),
             detail=" · ".join(filter(None, details)),
         )

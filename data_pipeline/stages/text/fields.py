@@ -49,11 +49,22 @@ class Field(ShardStep):
         if all(group[0].null_count == len(group) for group in read_groups(self.table(name))):
             value = "number" if self._as_numbers else "value"
             raise UserError(
-                f"sampling.columns: no record of '{self.context.name}' has a {value} "
+                f"{self._wanted_by()}: no record of '{self.context.name}' has a {value} "
                 f"under '{self.field}'. Fields found: {listed(_first_fields(self.read))}; `a.b` reaches into one. "
                 f"Stored signals: {', '.join([*BUILT_IN, *self._signals])}."
             )
         return measured
+
+    def _wanted_by(self) -> str:
+        context, names = self.context, (self.name, self.field)
+        if any(name in context.sampling.bounded for name in names):
+            return "sampling.columns"
+        formula = next((name for name, signal in context.signals.items() if self.name in signal.inputs), None)
+        if formula:
+            return (
+                f"signals.{formula}.formula (`{formula}: null` under sources.{context.name}.signals turns it off there)"
+            )
+        return f"sampling, `by: {self.field}`"
 
 
 def field_steps(columns: Columns) -> list[Field]:

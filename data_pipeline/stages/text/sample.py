@@ -18,7 +18,7 @@ from data_pipeline.stages.step import Asset
 from data_pipeline.stages.text.agreement import compare_signals
 from data_pipeline.stages.text.column_steps import ColumnStep
 from data_pipeline.stages.text.columns import Columns
-from data_pipeline.stages.text.examples import Examples
+from data_pipeline.stages.text.examples import PERPLEXITY_ERROR, Examples
 from data_pipeline.stages.text.fields import refuse_ambiguous_rules
 from data_pipeline.stages.text.results import Scores
 from data_pipeline.store.tables import write_tables
@@ -52,7 +52,7 @@ class Select(ColumnStep[Selection]):
         refuse_ambiguous_rules(columns)
         ruled = [giver[1] for rule in context.sampling.named if (giver := columns.find(rule))]
         unruled = [column for step in columns.steps if step.plotted for column in step.gives if column not in ruled]
-        blocks = columns.blocks(context.rules, *unruled, "perplexity", "perplexity_error")
+        blocks = columns.blocks(context.rules, *unruled, "perplexity", PERPLEXITY_ERROR)
         selected, cuts = select(blocks, context.rules, scored=scored, scratch=context.output.staging)
         names, read = in_order(columns.meanings), columns.duplicate_marks.ensure().records
         counts, tokens = np.zeros((2, len(names)), np.int64)
@@ -73,11 +73,13 @@ class Select(ColumnStep[Selection]):
         write_tables(self.table(name), REASONS, reasons())
         dropped = dropped_in(counts, names)
         findings = [line for step in columns.steps for line in step.findings(step.ensure())]
+        rules = [rule for reason in dropped for rule in examples.rules(reason)]
         if not counts[KEPT]:
             nothing = (
                 f"The rules keep none of the {counted(read, 'record')}: {list_dropped(dropped, columns.meanings)}."
             )
-            raise UserError("\n  ".join([nothing, *findings]))
+            by_cut = [f"{rule.cut.setting} drops {rule.documents:,}" for rule in rules if rule.cut]
+            raise UserError("\n  ".join([nothing, *by_cut, *findings]))
         sample, numbers = joined(drawn), np.concatenate(records)
         title = context.name if one_in == 1 else f"{context.name}, one record in {one_in:,}"
         shown = dict.fromkeys([*(["perplexity"] if scored else []), "tokens", *context.sampling.named, *unruled])
@@ -88,7 +90,7 @@ class Select(ColumnStep[Selection]):
             read_tokens=int(tokens.sum()),
             kept=int(counts[KEPT]),
             tokens=int(tokens[KEPT]),
-            rules=[rule for reason in dropped for rule in examples.rules(reason)],
+            rules=rules,
             typical=examples.of("kept"),
             notes=self._notes(int(tokens[KEPT]), dropped),
             findings=findings,

@@ -66,6 +66,7 @@ class Score(ColumnStep[Scores]):
     """The model of `scoring` gives all columns of `SCORES`. That of a signal gives two, under the signal's name."""
 
     summary_type, asset = Scores, PERPLEXITY_SCORES
+    only_as_signal = SCORES.names[len(OF_A_MODEL) :]
 
     def __init__(self, columns: Columns, model: NamedModel) -> None:
         """`columns` are those that decide which documents it scores."""

@@ -70,7 +70,17 @@ LocalPipelineExecutor(steps, tasks=int(sys.argv[1]), logging_dir="logs", start_m
 
 def compare(corpus: str, folder: Path) -> Iterator[Comparison]:
     """Whole processes, from JSON Lines to a probability for every document. Ours compile their loops each time."""
-    install = sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder / "packages"
+    install = (
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--only-binary=:all:",
+        "--target",
+        folder / "packages",
+    )
     subprocess.run([*install, *PEER_PACKAGES], check=True)
     size = write_source(corpus, Shape(CORES, 50_000, 2_500), folder / "raw")
     write_model(corpus, folder / "model.bin")

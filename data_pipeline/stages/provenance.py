@@ -55,6 +55,15 @@ def plain(settings: Any, *, defaults: bool) -> Any:
     return list(settings) if isinstance(settings, tuple) else settings
 
 
+def without_new_defaults(now: Any, stated: Any, before: Any) -> Any:
+    """`now`, less the settings that did not exist `before` and are not `stated`: those that a later release added."""
+    if not (isinstance(now, dict) and isinstance(before, dict)):
+        return now
+    stated = stated if isinstance(stated, dict) else {}
+    known = (name for name in now if name in before or name in stated)
+    return {name: without_new_defaults(now[name], stated.get(name), before.get(name)) for name in known}
+
+
 def differences(before: Any, now: Any, key: str = "") -> Iterator[str]:
     """A key that is absent is the same as one that is null or empty."""
     if isinstance(before, dict) and isinstance(now, dict):

@@ -106,11 +106,11 @@ class Publication(Step[Summary]):
         """The other publications that this one is made from."""
         return [need for step in self.lineage for need in step.needs if isinstance(need, Publication)]
 
-    def settings_used(self) -> dict[str, Any]:
+    def settings_used(self, *, defaults: bool = True) -> dict[str, Any]:
         """The keys of its own source's steps, as one tree."""
         used: dict[str, Any] = {}
         for step in self.lineage:
-            used = merged(used, plain(step.key(), defaults=True)) if step.context is self.context else used
+            used = merged(used, plain(step.key(), defaults=defaults)) if step.context is self.context else used
         return used
 
     def why(self) -> list[str]:

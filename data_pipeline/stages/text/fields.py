@@ -83,7 +83,10 @@ def field_steps(columns: Columns) -> list[Field]:
 def refuse_ambiguous_rules(columns: Columns) -> None:
     """A rule's name may be both a signal's and a field's, which only the records can tell."""
     context = columns.context
-    given = {*context.sampling.rounds, *(name for step in columns.steps for name in step.gives)}
+    given = {
+        *context.sampling.rounds,
+        *(name for step in columns.steps for name in step.gives if name not in step.only_as_signal),
+    }
     signals = [name for name in context.sampling.named if name in given]
     fields = set(_first_fields(columns.duplicate_marks.read) if signals else ())
     if name := next((name for name in signals if name in fields and name not in BUILT_IN), None):

@@ -23,7 +23,7 @@ from data_pipeline.selection.hashing import in_random_order
 from data_pipeline.selection.reasons import KEPT
 from data_pipeline.selection.summary import Selection
 from data_pipeline.stages.dataset import SourceDataset
-from data_pipeline.stages.provenance import differences
+from data_pipeline.stages.provenance import differences, without_new_defaults
 from data_pipeline.stages.publication import Check
 from data_pipeline.stages.step import Asset
 from data_pipeline.stages.text.document_table import write_documents
@@ -144,16 +144,17 @@ class WriteDataset(SourceDataset[Dataset]):
         )
 
     def _holds_the_same(self, current: Dataset, new: Dataset, staged: Place) -> bool:
-        """Another release may draw other plots and add columns. That is no reason to move a trainer's path."""
-        if (current.source, current.corpus) != (new.source, new.corpus) or any(
-            differences(current.settings, new.settings)
-        ):
+        """Another release may add plots, columns and settings. That is no reason to move a trainer's path."""
+        settings = without_new_defaults(new.settings, self.settings_used(defaults=False), current.settings)
+        if (current.source, current.corpus) != (new.source, new.corpus) or any(differences(current.settings, settings)):
             return False
         if any(current.files[f"{current.folder}/{name}"] != new.files[f"{new.folder}/{name}"] for name in TOKEN_FILES):
             return False
         if not self.is_whole(current) or self.verify(current):
             return False
         then, now = stored_digests(self.context.root / current.documents), stored_digests(staged / DOCUMENTS_FILE)
+        for digests in then:  # It follows from the loss, and its last bit from the CPU that took the exponential.
+            del digests["perplexity"]
         return len(then) == len(now) and all(old.items() <= new.items() for old, new in zip(then, now, strict=True))
 
 

@@ -14,10 +14,12 @@ from data_pipeline.stages.build import look_at
 from data_pipeline.stages.status import check_steps, notices, plan, waiting_for, why_stale
 from data_pipeline.stages.steps import shared_owners
 from data_pipeline.stages.text.estimate import ToScore
+from data_pipeline.stages.text.source import listing_once
 from data_pipeline.stages.upgrade import is_behind
 from data_pipeline.store.output import open_output
 
 
+@listing_once()
 def show_plan(config: Path, overrides: Sequence[str], names: list[str] | None) -> bool:
     settings = load_settings(config, overrides)
     names, failed = sources_to_build(settings, names), []

@@ -21,6 +21,7 @@ from data_pipeline.stages.report import write_report
 from data_pipeline.stages.status import check_steps, notices, publications, why_shared_stale, why_stale
 from data_pipeline.stages.step import with_needs
 from data_pipeline.stages.steps import shared_owners
+from data_pipeline.stages.text.source import listing_once
 from data_pipeline.stages.upgrade import is_behind
 from data_pipeline.store.output import open_output, was_abandoned
 
@@ -32,20 +33,27 @@ def run_sources(config: Path, overrides: Sequence[str], names: list[str] | None)
     started, settings = time.monotonic(), load_settings(config, overrides)
     names = sources_to_build(settings, names)
     is_behind(open_output(settings.output))  # It refuses a folder that is not an output.
-    with showing_progress():
-        if (anyone := Context(settings, BLEND, open_output(settings.output))).root != anyone.output:
-            log.info("This is a trial, so it is published in %s", anyone.root)
-        stale, failed = _stale(settings, names)
-        if len(stale) > 1:
-            _warn_of_mistakes(settings, list(stale))
+    with listing_once():
+        with showing_progress():
+            if (anyone := Context(settings, BLEND, open_output(settings.output))).root != anyone.output:
+                log.info("This is a trial, so it is published in %s", anyone.root)
+            stale, failed = _stale(settings, names)
+            if len(stale) > 1:
+                _warn_of_mistakes(settings, list(stale))
         # A source that the blend needs takes the shared assets along in its own run.
         shared = [] if failed or stale.keys() & settings.sources.keys() else why_shared_stale(settings)
-        if launched := [*stale.items(), *([(None, shared)] if shared else [])]:
-            failed |= _launch(config, overrides, launched)
+        if not (runs := [*stale.items(), *([(None, shared)] if shared else [])]):
+            return _conclude(settings, names, failed, "Up to date.")
+    with showing_progress():
+        failed |= _launch(config, overrides, runs)
+    return _conclude(settings, names, failed, f"Ran for {duration(time.monotonic() - started)}.")
+
+
+def _conclude(settings: Pipeline, names: list[str], failed: dict[str, str], outcome: str) -> bool:
     for message in dict.fromkeys(failed.values()):
         complain(f"{', '.join(name for name in failed if failed[name] == message)}: {message}")
     if done := [look_at(settings, name) for name in names if name not in failed]:
-        say(f"Ran for {duration(time.monotonic() - started)}.\n" if launched else "Up to date.\n")
+        say(f"{outcome}\n")
         _summarize(settings, done)
     return not failed
 

@@ -13,6 +13,7 @@ from data_pipeline.formats.published import BLEND
 from data_pipeline.orchestration.decisions import Verdict
 from data_pipeline.orchestration.looks import Look, take_look
 from data_pipeline.orchestration.resource import PipelineResource
+from data_pipeline.stages.text.source import listing_once
 
 
 def check_key(settings: Pipeline) -> dg.AssetCheckKey:
@@ -25,7 +26,7 @@ def up_to_date_check(config: Path, loaded: Pipeline) -> dg.AssetChecksDefinition
     @dg.asset_check(asset=key.asset_key, name=key.name)
     def up_to_date(context: dg.AssetCheckExecutionContext, pipeline: PipelineResource) -> dg.AssetCheckResult:
         """The settings are valid, and all that is published is what they and the raw files call for."""
-        with pipeline.settings(context, code_from=config) as settings:
+        with pipeline.settings(context, code_from=config) as settings, listing_once():
             names = [*settings.source_names, *([BLEND] if settings.sources else [])]
             result = _evaluation(key, {name: verdict_of(take_look(settings, name)) for name in names})
         return dg.AssetCheckResult(passed=result.passed, severity=result.severity, description=result.description)

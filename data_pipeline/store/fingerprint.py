@@ -8,6 +8,7 @@ import msgspec
 import xxhash
 
 NAME_LENGTH = 20
+_FINGERPRINT = re.compile(rf"\b[0-9a-f]{{{NAME_LENGTH}}}\b", re.ASCII)
 
 
 def fingerprint(*inputs: Any) -> str:
@@ -16,12 +17,12 @@ def fingerprint(*inputs: Any) -> str:
 
 
 def is_fingerprint(name: str) -> bool:
-    return bool(re.fullmatch(f"[0-9a-f]{{{NAME_LENGTH}}}", name))
+    return bool(_FINGERPRINT.fullmatch(name))
 
 
 def fingerprints_in(content: bytes | None) -> set[str]:
     """The fingerprints that a manifest mentions, alone or as part of a path."""
-    return set(re.findall(rf"\b[0-9a-f]{{{NAME_LENGTH}}}\b", (content or b"").decode(errors="replace")))
+    return set(_FINGERPRINT.findall((content or b"").decode(errors="replace")))
 
 
 def checksum(stream: BinaryIO) -> str:

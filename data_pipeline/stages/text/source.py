@@ -10,7 +10,9 @@ _work/signals/<step>/                 the same, for each step that measures shar
 _work/scores/<scorer>/                every window's loss, or every value of a classifier, by the hash of the text
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, cached_property
 from typing import Any
 
@@ -34,6 +36,17 @@ from data_pipeline.store.pretrained import TOKENIZER_FILES, Pretrained, resolve
 READING_VERSION = 2
 """Raise it when the same file would be read as other records."""
 _DEFAULTS = Reading.model_construct().model_dump(mode="json")
+_listings: ContextVar[dict[tuple[int, str], Listing] | None] = ContextVar("listings", default=None)
+
+
+@contextmanager
+def listing_once() -> Iterator[None]:
+    """For questions about one moment: meanwhile, the contexts of one source and settings share a listing."""
+    token = _listings.set({})
+    try:
+        yield
+    finally:
+        _listings.reset(token)
 
 
 class TextContext(Context):
@@ -110,8 +123,9 @@ class TextContext(Context):
         for files in self.earlier_reads if is_on_hub(self.source) else ():
             if files.pinned and _DEFAULTS | files.options == _DEFAULTS | self.options:
                 return files.pinned
+        shared, key = {} if (known := _listings.get()) is None else known, (id(self.settings), self.name)
         try:
-            return list_source(self.source, output=self.settings.output)
+            return shared.get(key) or shared.setdefault(key, list_source(self.source, output=self.settings.output))
         except UserError as error:
             raise UserError(f"It needs the source '{self.name}': {error}") if self.borrower else error from None
 

@@ -150,7 +150,8 @@ class ValueStep(ColumnStep[Values]):
         return estimate_scoring(nothing, self.columns, count_missing)
 
     def facts(self, summary: Values) -> dict[str, Any]:
-        return {f"{self.column}: model": self.model_name, f"{self.column}: documents": summary.documents}
+        facts = {f"{self.column}: model": self.model_name, f"{self.column}: documents": summary.documents}
+        return facts | super().facts(summary)
 
     def _ledger(self) -> Ledger | None:
         """Each text is in it as a document of one window, whose loss is the value."""

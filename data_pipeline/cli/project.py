@@ -3,6 +3,7 @@
 import glob
 import os
 import shlex
+import signal
 import socket
 import sys
 import uuid
@@ -72,4 +73,6 @@ def start_ui(config: Path, port: int) -> NoReturn:
     say(f"The UI will be at http://{address}. While it runs, changed sources are built by themselves. Ctrl-C stops it.")
     os.chdir(home)  # Anywhere else, Dagster warns that the dagster.yaml there is ignored.
     command = ["-m", "dagster", "dev", "--host", "127.0.0.1", "--port", str(port), "--log-level", "warning", *target]
+    # A script's background job ignores SIGINT. Dagster turns SIGTERM into that, and so could never be stopped.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.execv(sys.executable, [sys.executable, "-W", "ignore:Function `dev_command`", *command])

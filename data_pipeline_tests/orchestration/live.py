@@ -51,9 +51,13 @@ class Ui:
         with socket.create_server(("127.0.0.1", 0)) as server:
             self.port = server.getsockname()[1]
         env = {"PYTHONPATH": os.pathsep.join(filter(None, [str(self.site), os.environ.get("PYTHONPATH")]))}
+        as_a_background_job = {
+            "start_new_session": True,
+            "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_IGN),
+        }
         with self.log.open("a") as log:
             self.process = self.project.start(
-                "ui", "--port", self.port, env=env, stdout=log, stderr=log, start_new_session=True
+                "ui", "--port", self.port, env=env, stdout=log, stderr=log, **as_a_background_job
             )
         self.wait_until(self._is_listening)
 

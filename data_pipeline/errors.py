@@ -1,7 +1,8 @@
 """The errors that users see as one message, without a traceback."""
 
+import difflib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +25,12 @@ def naming(setting: str) -> Iterator[None]:
         yield
     except UserError as error:
         raise type(error)(f"{setting}: {error}") from None
+
+
+def suggestion(given: str, known: Sequence[str], listing: str = "there are") -> str:
+    """For a name that is not among the known ones: the nearest of them, or else all."""
+    nearest = difflib.get_close_matches(given, known, n=1)
+    return f"did you mean '{nearest[0]}'?" if nearest else f"{listing}: {', '.join(known)}"
 
 
 def how_to_install(extra: str) -> str:

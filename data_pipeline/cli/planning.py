@@ -57,23 +57,20 @@ def _plan_scoring(to_score: dict[str, list[ToScore]], arguments: list[str]) -> N
     totals: dict[str, ToScore] = {}
     for amount in chain.from_iterable(to_score.values()):
         totals[amount.label] = totals[amount.label] + amount if amount.label in totals else amount
-    costs = {
-        label: total.amount
-        + (
-            f" at the {total.rate:,.{0 if total.rate > 20 else 1}f} {total.unit}/s measured earlier"
-            if total.rate
-            else ""
-        )
-        for label, total in totals.items()
-    }
-    if len(costs) == 1:
-        say(f"\nTo score in all: {next(iter(costs.values()))}.")
+    if len(totals) == 1:
+        say(f"\nTo score in all: {_cost(*totals.values())}.")
     else:
         say("\nTo score in all:")
-        say_table([("", label, cost) for label, cost in costs.items()], "<<<")
+        say_table([("", label, _cost(total)) for label, total in totals.items()], "<<<")
     if untimed := [name for name, amounts in to_score.items() if not all(amount.rate for amount in amounts)]:
         say("A trial measures how long that takes, and replaces nothing:")
         say(f"  data-pipeline run {shlex.join(['--source', untimed[0], *arguments, f'sources.{untimed[0]}.limit=50'])}")
+
+
+def _cost(total: ToScore) -> str:
+    if not total.rate:
+        return total.amount
+    return f"{total.amount} at the {total.rate:,.{0 if total.rate > 20 else 1}f} {total.unit}/s measured earlier"
 
 
 def _plan_shared(settings: Pipeline, name: str, built: list[str]) -> str:

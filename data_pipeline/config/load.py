@@ -1,6 +1,5 @@
 """Reads `pipeline.yaml` and dotted overrides into validated settings, with relative paths made absolute."""
 
-import difflib
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from data_pipeline.config.pipeline import Pipeline
 from data_pipeline.config.signals import Signal
 from data_pipeline.config.source import Source
 from data_pipeline.config.yaml_values import Blank, Keys, leaves, parse, without_blanks
-from data_pipeline.errors import UserError, cause_of
+from data_pipeline.errors import UserError, cause_of, suggestion
 
 CONFIG_VARIABLE = "DATA_PIPELINE_CONFIG"
 
@@ -58,9 +57,7 @@ def chosen_sources(settings: Pipeline, names: Iterable[str] | None) -> list[str]
     chosen = list(dict.fromkeys(names or settings.source_names))
     for name in chosen:
         if name not in settings.source_names:
-            nearest = difflib.get_close_matches(name, settings.source_names, n=1)
-            hint = f"did you mean '{nearest[0]}'?" if nearest else f"there are: {', '.join(settings.source_names)}"
-            raise UserError(f"There is no source '{name}'; {hint}")
+            raise UserError(f"There is no source '{name}'; {suggestion(name, settings.source_names)}")
     return [name for name in settings.source_names if name in chosen]
 
 

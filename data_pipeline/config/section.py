@@ -1,6 +1,5 @@
 """What all sections of the settings share."""
 
-import difflib
 import re
 from decimal import Decimal
 from typing import Annotated, Any, Self
@@ -16,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from data_pipeline.errors import suggestion
+
 
 class Section(BaseModel):
     """Frozen settings that refuse unknown keys and suggest the nearest known one."""
@@ -30,9 +31,7 @@ class Section(BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given:
             if key not in known:
-                nearest = difflib.get_close_matches(str(key), known, n=1)
-                hint = f"did you mean '{nearest[0]}'?" if nearest else f"known here: {', '.join(known)}"
-                raise ValueError(f"unknown setting '{key}'; {hint}")
+                raise ValueError(f"unknown setting '{key}'; {suggestion(str(key), known, 'known here')}")
         return given
 
     def overridden(self, by: Self) -> Self:

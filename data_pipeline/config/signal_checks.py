@@ -1,12 +1,12 @@
 """Whether a source's signals, rules and scoring fit together. All that the settings alone can tell is told here."""
 
-import difflib
 from collections.abc import Mapping
 
 from data_pipeline.config.models import Scoring
 from data_pipeline.config.sampling import OF_A_MODEL, SIGNAL, Sampling, round_of
 from data_pipeline.config.signals import ModelSignal, ResemblesSignal, Signal, inputs_first, signal_in
 from data_pipeline.config.source import Source
+from data_pipeline.errors import suggestion
 
 
 def left_out_for(name: str, source: Source, shared: Mapping[str, Signal | None]) -> set[str]:
@@ -62,6 +62,4 @@ def _check_resembled(setting: str, other: str, name: str, sources: list[str]) ->
     if other == name:
         raise ValueError(f"sources.{name}.{setting}: a source cannot be told from itself; name another")
     if other not in sources:
-        nearest = difflib.get_close_matches(other, sources, n=1)
-        hint = f"did you mean '{nearest[0]}'?" if nearest else f"there are: {', '.join(sources)}"
-        raise ValueError(f"{setting}: there is no source of text named '{other}'; {hint}")
+        raise ValueError(f"{setting}: there is no source of text named '{other}'; {suggestion(other, sources)}")

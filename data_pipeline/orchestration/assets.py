@@ -86,17 +86,7 @@ def _built(owner: Context, name: str) -> dg.MaterializeResult:
     summary, steps = build_asset(owner, name), steps_in(owner, name)
     facts: dict[str, Any] = {key: value for step in steps for key, value in step.facts(step.ensure()).items()}
     if steps[-1].asset and (activity := steps[-1].asset.activity):
-        meters = {
-            name.removeprefix(activity): meter for name, meter in owner.meters.items() if name.startswith(activity)
-        }
-        for signal, meter in meters.items():  # Such as " for edu", or nothing.
-            amounts = {
-                f"{meter.unit} in this run{signal}": meter.done,
-                f"{meter.unit} a second{signal}": round(meter.rate),
-            }
-            facts |= amounts if meter.done else {}
-        if not any(meter.done for meter in meters.values()):
-            facts["work in this run"] = "none needed"
+        facts |= _work_done(owner, activity)
     checks = []
     for title, check in steps[-1].checks.items() if isinstance(steps[-1], Publication) else ():
         faults = check.find_faults(owner.root, summary)
@@ -106,3 +96,13 @@ def _built(owner: Context, name: str) -> dg.MaterializeResult:
         checks.append(dg.AssetCheckResult(check_name=title, passed=not faults, description=description, metadata=about))
     versions = [step.ensure().fingerprint for step in steps]
     return materialized(versions[0] if len(steps) == 1 else fingerprint(versions), facts, checks)
+
+
+def _work_done(owner: Context, activity: str) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    for name, meter in owner.meters.items():
+        if name.startswith(activity) and meter.done:
+            signal = name.removeprefix(activity)  # Such as " for edu", or nothing.
+            facts[f"{meter.unit} in this run{signal}"] = meter.done
+            facts[f"{meter.unit} a second{signal}"] = round(meter.rate)
+    return facts or {"work in this run": "none needed"}

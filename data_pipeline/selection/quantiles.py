@@ -56,11 +56,13 @@ def band_edges(blocks: Blocks, column: str, band: Banded, scratch: Path | None) 
 
 
 def value_for_each(cut: Cut, documents: Documents) -> float | np.ndarray:
-    """Where the cut falls for each document. NaN for one of a group that the cut does not know."""
+    """Where the cut falls for each document."""
     if not cut.by:
         return cut.value
     names, values = zip(*cut.groups, strict=True)
-    return np.array([*values, np.nan])[_places(_groups(documents, cut.by), list(names))]
+    # A group that holds only copies has no cut, and must not bring back what the cut dropped elsewhere.
+    drops_all = -np.inf if cut.drops_above else np.inf
+    return np.array([*values, drops_all])[_places(_groups(documents, cut.by), list(names))]
 
 
 def _groups(documents: Documents, by: str | None) -> pa.ChunkedArray:

@@ -185,8 +185,6 @@ def _cuts(column: str, *candidates: tuple[str, float | None, bool, str]) -> list
 def is_beyond(cut: Cut, documents: Documents) -> np.ndarray:
     """Which documents are on the side of the cut that it drops."""
     values, limit = documents[cut.column], value_for_each(cut, documents)
-    if cut.by:  # A group that holds only copies has no cut, and must not bring back what the cut dropped elsewhere.
-        limit = np.where(np.isnan(limit), -np.inf if cut.drops_above else np.inf, limit)
     return values > limit if cut.drops_above else values <= limit if cut.reason == "perplexity_low" else values < limit
 
 

@@ -12,7 +12,7 @@ from data_pipeline.config.signals import ClassifierSignal
 from data_pipeline.errors import UserError, naming
 from data_pipeline.execution.model_pool import open_pool
 from data_pipeline.scoring.labels import output_of
-from data_pipeline.stages.signals.values import Classify, Texts, ValueStep, texts_at
+from data_pipeline.stages.signals.values import Classify, TextFinder, Texts, ValueStep
 from data_pipeline.stages.text.by_text import Results
 from data_pipeline.stages.text.columns import Columns
 from data_pipeline.store.pretrained import MODEL_FILES, TOKENIZER_FILES, Pretrained, check_weights, resolve
@@ -53,7 +53,7 @@ class RunClassifier(ValueStep):
 
     @contextmanager
     def open_model(self) -> Iterator[Classify]:
-        context, execution = self.context, self.context.settings.execution
+        context, execution, texts = self.context, self.context.settings.execution, TextFinder(self.read)
         options = self._signal.model_dump(exclude={"classifier", "revision"})
         load = partial(_open_classifier, self._files, **options, device=execution.device, workers=execution.workers)
         with open_pool(load, context.workers(), device=execution.device) as pool:
@@ -63,11 +63,11 @@ class RunClassifier(ValueStep):
             def results(records: np.ndarray) -> Results:
                 """A task has whole groups, so a cluster gives the same values as one process."""
                 if classifier := pool.model:
-                    with closing(classifier.classify(_each(texts_at(self.read, records)))) as groups:
+                    with closing(classifier.classify(_each(texts.at(records)))) as groups:
                         yield from ((values, classifier.precision) for values in groups)
                     return
                 size = group * GROUPS_PER_TASK
-                tasks = (texts_at(self.read, records[at : at + size]) for at in range(0, len(records), size))
+                tasks = (texts.at(records[at : at + size]) for at in range(0, len(records), size))
                 yield from pool.map(_classify_all, tasks)
 
             yield results

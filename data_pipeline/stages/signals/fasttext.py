@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from data_pipeline.classifiers.fasttext_file import PREFIX
 from data_pipeline.config.signals import FASTTEXT_ENDINGS, FastTextSignal
 from data_pipeline.errors import UserError, naming
 from data_pipeline.progress import some
@@ -50,7 +51,7 @@ class RunFastText(ValueStep):
         return self._signal.fasttext
 
     def definition(self) -> FastTextSignal:
-        label = self._signal.label and self._signal.label.removeprefix("__label__")
+        label = self._signal.label and self._signal.label.removeprefix(PREFIX)
         return self._signal.model_copy(update={"fasttext": self._files.identity, "revision": None, "label": label})
 
     def check(self) -> None:

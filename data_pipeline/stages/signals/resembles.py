@@ -14,7 +14,7 @@ from data_pipeline.errors import UserError
 from data_pipeline.progress import counted
 from data_pipeline.selection.documents import Documents
 from data_pipeline.selection.hashing import draw
-from data_pipeline.stages.signals.values import CLASSIFIER_SCORES, Classify, Texts, Values, ValueStep, texts_at
+from data_pipeline.stages.signals.values import CLASSIFIER_SCORES, Classify, TextFinder, Texts, Values, ValueStep
 from data_pipeline.stages.step import Step
 from data_pipeline.stages.text.by_text import one_of_each_text
 from data_pipeline.stages.text.columns import Columns
@@ -66,7 +66,7 @@ class LearnResemblance(Step[Learnt]):
                     f"signals.{self._column}: '{columns.context.name}' has {counted(len(records), 'document')} "
                     f"to learn from, and at least {FEWEST} are needed. Loosen its `limit` or the rules before it."
                 )
-            sides.append(texts_at(columns.duplicate_marks.read, records))
+            sides.append(TextFinder(columns.duplicate_marks.read).at(records))
         with context.track(f"learning {self._column}", sum(t.size for side in sides for t in side), "bytes") as meter:
 
             def batches(side: list[Texts]) -> Iterator[Any]:

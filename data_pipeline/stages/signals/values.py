@@ -58,13 +58,17 @@ class Texts:
         return texts if len(self.rows) == len(texts) else texts.take(self.rows)
 
 
-def texts_at(read: Read, records: np.ndarray) -> list[Texts]:
-    """`records` ascend."""
-    texts = []
-    for placed, part in ShardFinder(read.ensure()).by_shard(records):
-        shard, rows = placed.shard, records[part] - placed.first_record
-        texts.append(Texts(read.context.text_of(shard.id), rows, shard.text_bytes * len(rows) // shard.rows))
-    return texts
+class TextFinder:
+    def __init__(self, read: Read) -> None:
+        self._context, self._shards = read.context, ShardFinder(read.ensure())
+
+    def at(self, records: np.ndarray) -> list[Texts]:
+        """`records` ascend."""
+        texts = []
+        for placed, part in self._shards.by_shard(records):
+            shard, rows = placed.shard, records[part] - placed.first_record
+            texts.append(Texts(self._context.text_of(shard.id), rows, shard.text_bytes * len(rows) // shard.rows))
+        return texts
 
 
 class ValueStep(ColumnStep[Values]):
@@ -127,9 +131,10 @@ class ValueStep(ColumnStep[Values]):
 
     def in_workers(self, classify: Callable[[Texts], np.ndarray], cost: int, *inputs: str) -> Classify:
         """For a model that needs no device. It takes `cost` times as long as tokenizing, and reads `inputs`."""
+        texts = TextFinder(self.read)
 
         def results(records: np.ndarray) -> Results:
-            tasks = texts_at(self.read, records)
+            tasks = texts.at(records)
             costs = [task.size * cost for task in tasks]
             for values in map_shards(classify, tasks, costs, self.context.workers(*inputs)):
                 yield values, "fp32"
@@ -141,7 +146,7 @@ class ValueStep(ColumnStep[Values]):
         return Pace(self.context, self.definition().model_dump(exclude_defaults=True))
 
     def forecast(self) -> ToScore | None:
-        def count_missing(screened: Blocks) -> int | None:
+        def count_missing(screened: Blocks) -> int:
             if not (ledger := self._ledger()):
                 return sum(int(documents.kept.sum()) for documents in screened())
             return sum(int((~stretch.windows.stored).sum()) for stretch in stretches(self.columns, screened, ledger))

@@ -50,9 +50,9 @@ class ToScore:
 
 
 def estimate_scoring(
-    nothing: ToScore, columns: Columns, count_missing: Callable[[Blocks], int | None], tokens: Tokenize | None = None
+    nothing: ToScore, columns: Columns, count_missing: Callable[[Blocks], int], tokens: Tokenize | None = None
 ) -> ToScore | None:
-    """`nothing`, with its count: of the model's `tokens`, or of documents. `count_missing` may be unable to tell.
+    """`nothing`, with its count: of the model's `tokens`, or of documents.
 
     From here on, the read-only context takes the files as they were last read for the present ones.
     """
@@ -64,7 +64,7 @@ def estimate_scoring(
     missing = None
     if last and columns.duplicate_marks.stored() and (not tokens or tokens.stored()):
         # Until a new training tokenizer has run, the model's lengths stand in for its own.
-        lengths = columns.tokens if columns.tokens.stored() else tokens if tokens else None
+        lengths = columns.tokens if columns.tokens.stored() else tokens
         known = replace(columns, tokens=lengths or columns.tokens, steps=judged)
         # A step that has yet to run moves the quantiles of every column, so any document may pass those rules.
         rules = columns.rules.model_copy(update={} if judged == columns.steps else {"columns": {}})
